@@ -1,0 +1,1 @@
+//! Every decision that Holdfast makes, with no clock and no I/O.

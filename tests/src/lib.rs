@@ -1,0 +1,1 @@
+//! The lab, and what the end-to-end tests and benchmarks share.
