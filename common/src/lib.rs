@@ -1,1 +1,11 @@
-//! Every decision that Holdfast makes, with no clock and no I/O.
+//! Every decision that Holdfast makes, as plain state machines.
+//!
+//! Time, randomness and replies come in as arguments, and actions go out as values. Nothing here
+//! reads a clock or does I/O, so the simulator runs the very code that the agent runs.
+
+pub mod config;
+pub mod drain;
+pub mod retry;
+pub mod status;
+pub mod text;
+pub mod time;

@@ -1,0 +1,104 @@
+//! The `heartbeat` section.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Auto, Conflict, PlainHttpUrl};
+use crate::time::Span;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Mode {
+    #[default]
+    Renew,
+    Observe,
+    Disabled,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct HeartbeatConfig {
+    /// `renew` keeps the Lease fresh. `observe` measures and reports, and never writes it.
+    /// `disabled` leaves the Lease alone altogether.
+    pub mode: Mode,
+    /// The controller manager's `--node-monitor-grace-period`. `auto` assumes 50s from
+    /// Kubernetes 1.32, and 40s before.
+    pub grace_period: Auto<Span>,
+    /// The longest outage of all API servers to stay Ready through. `auto` is `gracePeriod` less
+    /// 7s, or less 13s above 1,000 nodes, which writes nothing while the kubelet is on time.
+    pub ride_through: Auto<Span>,
+    /// How long after the kubelet's last own write Holdfast goes on renewing.
+    pub max_cover: Span,
+    /// The kubelet's health check, which must pass just before each renewal.
+    pub kubelet_health_url: PlainHttpUrl,
+}
+
+impl Default for HeartbeatConfig {
+    fn default() -> Self {
+        Self {
+            mode: Mode::Renew,
+            grace_period: Auto::Auto,
+            ride_through: Auto::Auto,
+            max_cover: Span::from_secs(120),
+            kubelet_health_url: PlainHttpUrl(http::Uri::from_static(
+                "http://127.0.0.1:10248/healthz",
+            )),
+        }
+    }
+}
+
+impl HeartbeatConfig {
+    /// The controller manager's default since Kubernetes 1.32.
+    pub const USUAL_GRACE: Duration = Duration::from_secs(50);
+    /// The time that a renewal is given to land once an outage has ended.
+    pub const LANDING: Duration = Duration::from_millis(1500);
+    const SHORTEST_RENEWAL_AGE: Duration = Duration::from_secs(1);
+    const SHORTEST_GRACE: Span = Span::from_secs(5);
+
+    /// The most that `rideThrough` can be under this grace period.
+    pub fn longest_ride_through(grace: Duration) -> Duration {
+        grace.saturating_sub(Self::LANDING + Self::SHORTEST_RENEWAL_AGE)
+    }
+
+    pub(super) fn check(&self) -> Result<(), Conflict> {
+        let grace = self.grace_period.fixed().unwrap_or(Span(Self::USUAL_GRACE));
+        if grace < Self::SHORTEST_GRACE {
+            let advice = format!(
+                "{grace} leaves no time to renew: use at least {}, or auto",
+                Self::SHORTEST_GRACE
+            );
+            return Err(Conflict {
+                key: "heartbeat.gracePeriod",
+                advice,
+            });
+        }
+        let longest = Span(Self::longest_ride_through(grace.0));
+        if let Some(asked) = self.ride_through.fixed().filter(|asked| *asked > longest) {
+            let advice = format!(
+                "{asked} does not fit in a grace period of {grace}: use at most {longest}, or auto"
+            );
+            return Err(Conflict {
+                key: "heartbeat.rideThrough",
+                advice,
+            });
+        }
+        let first_renewal = self
+            .ride_through
+            .fixed()
+            .map_or(Duration::ZERO, |ride| grace.0 - ride.0 - Self::LANDING);
+        if self.max_cover.0 <= first_renewal {
+            let advice = format!(
+                "{} runs out before a renewal is due: use more than {}, or mode: observe to renew nothing",
+                self.max_cover,
+                Span(first_renewal)
+            );
+            return Err(Conflict {
+                key: "heartbeat.maxCover",
+                advice,
+            });
+        }
+        Ok(())
+    }
+}

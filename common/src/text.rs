@@ -1,0 +1,40 @@
+//! Keeps text from the cluster from acting on a terminal.
+
+/// Spells out control characters and direction overrides, so that `text` stays one inert line.
+pub fn printable(text: &str) -> String {
+    let mut line = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            line.extend(c.escape_default());
+        } else {
+            line.push(c);
+        }
+    }
+    line
+}
+
+/// Cuts `text` to `most` characters, and marks the cut.
+pub fn clipped(text: &str, most: usize) -> String {
+    match text.char_indices().nth(most) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_and_line_breaks_become_text() {
+        assert_eq!(
+            printable("é\x1b[2J\r\n\u{202e}"),
+            "é\\u{1b}[2J\\r\\n\\u{202e}"
+        );
+    }
+
+    #[test]
+    fn clipping_counts_characters() {
+        assert_eq!([clipped("ééé", 2), clipped("éé", 2)], ["éé…", "éé"]);
+    }
+}
