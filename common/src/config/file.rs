@@ -24,15 +24,15 @@ pub type Labels = BTreeMap<String, String>;
 #[serde(default, deny_unknown_fields)]
 #[schemars(title = "Holdfast config")]
 struct Document {
-    #[serde(deserialize_with = "or_default")]
+    #[serde(deserialize_with = "super::or_default")]
     heartbeat: HeartbeatConfig,
-    #[serde(deserialize_with = "or_default")]
+    #[serde(deserialize_with = "super::or_default")]
     api: ApiConfig,
-    #[serde(deserialize_with = "or_default")]
+    #[serde(deserialize_with = "super::or_default")]
     drain: DrainConfig,
-    #[serde(deserialize_with = "or_default")]
+    #[serde(deserialize_with = "super::or_default")]
     status: StatusConfig,
-    #[serde(deserialize_with = "or_default")]
+    #[serde(deserialize_with = "super::or_default")]
     metrics: MetricsConfig,
     /// Other settings for some nodes. The first entry that matches a node applies, and changes
     /// only the `heartbeat`, `api` and `drain` keys that it names.
