@@ -1,1 +1,6 @@
-//! The lab, and what the end-to-end tests and benchmarks share.
+//! What Holdfast is tested on: a real Kubernetes on one machine, with faults on demand.
+
+mod command;
+pub mod digest;
+pub mod lab;
+pub mod programs;

@@ -1,1 +1,25 @@
-fn main() {}
+//! Commands for working on Holdfast: `cargo xtask --help`.
+
+mod cargo;
+mod kubernetes;
+mod lab;
+mod test;
+
+use clap::Parser;
+
+/// Commands for working on Holdfast
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run a local cluster until Ctrl-C, and print its kubeconfig
+    Lab(lab::Args),
+    /// Fetch the lab's programs, build, and run every test
+    Test(test::Args),
+}
+
+fn main() -> anyhow::Result<()> {
+    match Task::parse() {
+        Task::Lab(args) => lab::run(args),
+        Task::Test(args) => test::run(args),
+    }
+}

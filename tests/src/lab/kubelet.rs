@@ -1,0 +1,228 @@
+//! Real kubelets.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
+use serde_json::json;
+use tokio::time::sleep;
+
+use super::addresses::{NODE_IP, unused_address};
+use super::containerd::Containerd;
+use super::kubeconfig::{self, Login};
+use super::logs::Role;
+use super::pki::Ca;
+use super::process::Process;
+use super::site::{Site, path_flag};
+use super::spec::Timers;
+use super::{Lab, image, sandbox};
+use crate::programs::Program;
+
+const DEFAULT_HEALTHZ_PORT: u16 = 10248;
+
+/// A handle. The kubelet runs until it is killed, or its lab is dropped.
+#[derive(Clone)]
+pub struct Kubelet(Arc<Shared>);
+
+struct Shared {
+    site: Arc<Site>,
+    name: String,
+    flags: Vec<String>,
+    healthz: SocketAddr,
+    own_runtime: Option<Containerd>,
+    process: Mutex<Process>,
+}
+
+impl Lab {
+    /// Starts a kubelet that reaches the API at `api`, and waits for its Lease and for `Ready`.
+    /// It cannot run pods; see [`Lab::start_kubelet_for_pods`].
+    pub async fn start_kubelet(&self, name: &str, api: SocketAddr) -> Result<Kubelet> {
+        self.launch_kubelet(name, api, unused_address(), None).await
+    }
+
+    /// Starts kubelets spread evenly over one renewal period, so that a fault meets every phase.
+    pub async fn start_kubelets(
+        &self,
+        nodes: impl IntoIterator<Item = (impl AsRef<str>, SocketAddr)>,
+    ) -> Result<Vec<Kubelet>> {
+        let nodes: Vec<_> = nodes.into_iter().collect();
+        let spacing = self.spec.timers.kubelet_period() / nodes.len().max(1) as u32;
+        try_join_all((0..).zip(&nodes).map(|(turn, (name, api))| async move {
+            sleep(spacing * turn).await;
+            self.start_kubelet(name.as_ref(), *api).await
+        }))
+        .await
+    }
+
+    /// Starts a kubelet that runs `hostNetwork` pods, and has [`image::BUSYBOX_IMAGE`].
+    ///
+    /// It gets a containerd of its own, since a kubelet removes the containers that it does not
+    /// know. The first in a sandbox answers on the usual health port, where pods expect it.
+    pub async fn start_kubelet_for_pods(&self, name: &str, api: SocketAddr) -> Result<Kubelet> {
+        static USUAL_PORT: Mutex<Option<u16>> = Mutex::new(Some(DEFAULT_HEALTHZ_PORT));
+        ensure!(
+            sandbox::maps_many_users(),
+            "pods need a range of user ids: install newuidmap (package uidmap) and give your user \
+             65536 ids in /etc/subuid and /etc/subgid, or run as root"
+        );
+        let runtime = Containerd::start(&self.site, &format!("containerd-{name}")).await?;
+        runtime
+            .import(&self.write(
+                &format!("nodes/{name}/busybox.tar"),
+                image::busybox_archive()?,
+            )?)
+            .await?;
+        let port = USUAL_PORT.lock().unwrap().take();
+        let healthz = port.map_or_else(unused_address, |port| (Ipv4Addr::LOCALHOST, port).into());
+        self.launch_kubelet(name, api, healthz, Some(runtime)).await
+    }
+
+    async fn launch_kubelet(
+        &self,
+        name: &str,
+        api: SocketAddr,
+        healthz: SocketAddr,
+        own_runtime: Option<Containerd>,
+    ) -> Result<Kubelet> {
+        let site = self.site.clone();
+        let runtime = match &own_runtime {
+            Some(runtime) => runtime,
+            None => {
+                self.shared_runtime
+                    .get_or_try_init(|| Containerd::start(&site, "containerd"))
+                    .await?
+            }
+        };
+        let flags = vec![
+            path_flag(
+                "config",
+                &write_config(&site, name, healthz, runtime, self.spec.timers)?,
+            ),
+            path_flag("kubeconfig", &write_kubeconfig(&site, name, api)?),
+            path_flag(
+                "root-dir",
+                &site.directory.join(format!("nodes/{name}/root")),
+            ),
+            format!("--hostname-override={name}"),
+            format!("--node-ip={NODE_IP}"),
+        ];
+        let process = spawn(&site, name, &flags)?;
+        let is_up =
+            async || self.observer.is_ready(name) && self.observer.last_write(name).is_some();
+        process.wait_until_ready(is_up).await?;
+        let process = Mutex::new(process);
+        Ok(Kubelet(Arc::new(Shared {
+            site,
+            name: name.into(),
+            flags,
+            healthz,
+            own_runtime,
+            process,
+        })))
+    }
+}
+
+impl Kubelet {
+    /// Its node's name.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    pub fn healthz_address(&self) -> SocketAddr {
+        self.0.healthz
+    }
+
+    pub fn healthz_url(&self) -> String {
+        format!("http://{}/healthz", self.0.healthz)
+    }
+
+    /// The process of its latest start, for its pid and log.
+    pub fn process(&self) -> Process {
+        self.0.process.lock().unwrap().clone()
+    }
+
+    pub async fn kill(&self) {
+        self.process().kill().await;
+    }
+
+    pub fn freeze(&self) {
+        self.process().freeze();
+    }
+
+    pub fn thaw(&self) {
+        self.process().thaw();
+    }
+
+    /// Kills it if it runs, and starts it again. Does not wait for it, as the API may be down.
+    pub async fn restart(&self) -> Result<()> {
+        self.kill().await;
+        *self.0.process.lock().unwrap() = spawn(&self.0.site, &self.0.name, &self.0.flags)?;
+        Ok(())
+    }
+
+    /// Loads an OCI or `docker save` archive, for pods whose pull policy is not `Always`.
+    pub async fn import_image(&self, archive: &Path) -> Result<()> {
+        let runtime = self.0.own_runtime.as_ref();
+        runtime
+            .context("only a kubelet from `start_kubelet_for_pods` has images")?
+            .import(archive)
+            .await
+    }
+}
+
+fn spawn(site: &Site, name: &str, flags: &[String]) -> Result<Process> {
+    let mut command = Program::Kubelet.command()?;
+    command.args(flags);
+    site.spawn(Role::Cluster, &format!("kubelet-{name}"), command)
+}
+
+fn write_kubeconfig(site: &Site, name: &str, api: SocketAddr) -> Result<PathBuf> {
+    let credential = site
+        .authority(Ca::First)
+        .client(&format!("system:node:{name}"), "system:nodes")?;
+    let credential = site.write(&format!("nodes/{name}/client.pem"), credential.pem())?;
+    let content = kubeconfig::render(api, &site.keys.ca_bundle, Login::Certificate(&credential));
+    site.write(&format!("nodes/{name}/kubeconfig"), content)
+}
+
+fn write_config(
+    site: &Site,
+    name: &str,
+    healthz: SocketAddr,
+    runtime: &Containerd,
+    timers: Timers,
+) -> Result<PathBuf> {
+    let serving = site
+        .authority(Ca::First)
+        .server(vec![NODE_IP.to_string()])?;
+    let serving = site.write(&format!("nodes/{name}/serving.pem"), serving.pem())?;
+    let directory = site.directory.join("nodes").join(name);
+    let config = json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "nodeLeaseDurationSeconds": timers.lease_duration.as_secs(),
+        "containerRuntimeEndpoint": format!("unix://{}", runtime.socket.display()),
+        "healthzPort": healthz.port(),
+        "port": unused_address().port(),
+        "tlsCertFile": serving,
+        "tlsPrivateKeyFile": serving,
+        "authentication": { "x509": { "clientCAFile": site.keys.ca_bundle }, "webhook": { "enabled": false } },
+        "authorization": { "mode": "AlwaysAllow" },
+        "podLogsDir": directory.join("pod-logs"),
+        "volumePluginDir": directory.join("volume-plugins"),
+        // The rest keeps it from managing, or depending on, the machine.
+        "featureGates": { "KubeletInUserNamespace": true },
+        "cgroupsPerQOS": false,
+        "enforceNodeAllocatable": [],
+        "failSwapOn": false,
+        "makeIPTablesUtilChains": false,
+        "localStorageCapacityIsolation": false,
+        "evictionHard": { "memory.available": "0%" },
+        "imageGCHighThresholdPercent": 100,
+        "oomScoreAdj": 0,
+        "resolvConf": "",
+    });
+    site.write(&format!("nodes/{name}/config.json"), config.to_string())
+}

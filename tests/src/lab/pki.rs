@@ -1,0 +1,96 @@
+//! Certificates and keys. All are ECDSA, which costs next to nothing to generate.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use rcgen::{
+    BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, DnType,
+    ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose,
+};
+use rustls::pki_types::PrivateKeyDer;
+use tokio_rustls::TlsAcceptor;
+
+/// A lab has two CAs. Servers start on the first; the second is there to rotate to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ca {
+    First,
+    Second,
+}
+
+pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+pub struct Credential {
+    pub certificate: Certificate,
+    pub key: KeyPair,
+}
+
+impl Authority {
+    pub fn new(name: &str) -> Result<Self> {
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, name);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages = vec![
+            KeyUsagePurpose::KeyCertSign,
+            KeyUsagePurpose::DigitalSignature,
+        ];
+        Ok(Self(CertifiedIssuer::self_signed(
+            params,
+            KeyPair::generate()?,
+        )?))
+    }
+
+    pub fn pem(&self) -> String {
+        self.0.pem()
+    }
+
+    /// `names` are DNS names and IP addresses.
+    pub fn server(&self, names: Vec<String>) -> Result<Credential> {
+        self.issue(
+            CertificateParams::new(names)?,
+            ExtendedKeyUsagePurpose::ServerAuth,
+        )
+    }
+
+    pub fn client(&self, user: &str, group: &str) -> Result<Credential> {
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, user);
+        params
+            .distinguished_name
+            .push(DnType::OrganizationName, group);
+        self.issue(params, ExtendedKeyUsagePurpose::ClientAuth)
+    }
+
+    fn issue(
+        &self,
+        mut params: CertificateParams,
+        purpose: ExtendedKeyUsagePurpose,
+    ) -> Result<Credential> {
+        params.extended_key_usages = vec![purpose];
+        let key = KeyPair::generate()?;
+        Ok(Credential {
+            certificate: params.signed_by(&key, &self.0)?,
+            key,
+        })
+    }
+}
+
+impl Credential {
+    /// Certificate and key together: Kubernetes reads either from such a file.
+    pub fn pem(&self) -> String {
+        self.certificate.pem() + &self.key.serialize_pem()
+    }
+
+    pub fn acceptor(&self) -> Result<TlsAcceptor> {
+        let key = PrivateKeyDer::Pkcs8(self.key.serialize_der().into());
+        #[expect(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, but is what kube uses"
+        )]
+        let provider = rustls::crypto::ring::default_provider();
+        let config = rustls::ServerConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(vec![self.certificate.der().clone()], key)?;
+        Ok(Arc::new(config).into())
+    }
+}

@@ -1,0 +1,215 @@
+//! The pinned versions, and what each source calls them.
+
+use std::env;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail};
+
+use super::Program;
+use super::apt::DebianPackage;
+use super::release::{Form, Release};
+
+/// Selects the Kubernetes version, as `1.33` or `1.34`.
+pub const KUBERNETES_VARIABLE: &str = "HOLDFAST_LAB_KUBERNETES";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kubernetes {
+    V1_33,
+    #[default]
+    V1_34,
+}
+
+impl Kubernetes {
+    pub fn selected() -> Result<Self> {
+        match env::var(KUBERNETES_VARIABLE) {
+            Ok(version) => version.parse().context(KUBERNETES_VARIABLE),
+            Err(_) => Ok(Self::default()),
+        }
+    }
+
+    pub fn version(self) -> &'static str {
+        match self {
+            Self::V1_33 => "1.33.4",
+            Self::V1_34 => "1.34.3",
+        }
+    }
+}
+
+impl FromStr for Kubernetes {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "1.33" | "1.33.4" => Ok(Self::V1_33),
+            "1.34" | "1.34.3" => Ok(Self::V1_34),
+            _ => bail!("the lab runs Kubernetes 1.33 or 1.34, not {text:?}"),
+        }
+    }
+}
+
+/// Programs that are versioned and fetched together.
+#[derive(Default)]
+pub struct Package {
+    pub name: &'static str,
+    pub version: &'static str,
+    pub programs: &'static [Program],
+    pub conda: &'static [&'static str],
+    pub debian: Option<DebianPackage>,
+    pub releases: Vec<Release>,
+}
+
+/// This machine, as Go and image configs name it.
+pub const ARCH: &str = if cfg!(target_arch = "aarch64") {
+    "arm64"
+} else {
+    "amd64"
+};
+
+impl Package {
+    pub fn holding(program: Program, version: Kubernetes) -> Self {
+        use Program::*;
+        match program {
+            ApiServer | ControllerManager | Scheduler | Kubelet | Kubectl => {
+                kubernetes(version.version())
+            }
+            Etcd => etcd("3.4.16"),
+            Helm => helm("4.2.0"),
+            Containerd | Ctr | RuncShim => containerd("1.6.20"),
+            Runc => runc("1.1.5"),
+            Promtool => prometheus("2.42.0"),
+            Busybox => busybox(),
+        }
+    }
+
+    pub fn label(&self) -> String {
+        format!("{}-{}", self.name, self.version)
+    }
+}
+
+fn kubernetes(version: &'static str) -> Package {
+    use Program::*;
+    let programs = &[ApiServer, ControllerManager, Scheduler, Kubelet, Kubectl];
+    let release = |program: &Program| Release {
+        directory: format!("https://dl.k8s.io/release/v{version}/bin/linux/{ARCH}"),
+        file: program.file_name().into(),
+        checksums: format!("{}.sha256", program.file_name()),
+        form: Form::Executable(*program),
+    };
+    Package {
+        name: "kubernetes",
+        version,
+        programs,
+        conda: &["kubernetes-server", "kubernetes-node", "kubernetes-client"],
+        debian: None,
+        releases: programs.iter().map(release).collect(),
+    }
+}
+
+fn etcd(version: &'static str) -> Package {
+    Package {
+        name: "etcd",
+        version,
+        programs: &[Program::Etcd],
+        conda: &["etcd"],
+        debian: None,
+        releases: vec![Release {
+            directory: github("etcd-io/etcd", version),
+            file: format!("etcd-v{version}-linux-{ARCH}.tar.gz"),
+            checksums: "SHA256SUMS".into(),
+            form: Form::Tarball,
+        }],
+    }
+}
+
+fn helm(version: &'static str) -> Package {
+    let file = format!("helm-v{version}-linux-{ARCH}.tar.gz");
+    Package {
+        name: "helm",
+        version,
+        programs: &[Program::Helm],
+        conda: &["kubernetes-helm"],
+        debian: None,
+        releases: vec![Release {
+            directory: "https://get.helm.sh".into(),
+            checksums: format!("{file}.sha256sum"),
+            file,
+            form: Form::Tarball,
+        }],
+    }
+}
+
+fn containerd(version: &'static str) -> Package {
+    let file = format!("containerd-{version}-linux-{ARCH}.tar.gz");
+    Package {
+        name: "containerd",
+        version,
+        programs: &[Program::Containerd, Program::Ctr, Program::RuncShim],
+        conda: &[],
+        debian: Some(DebianPackage {
+            name: "containerd",
+            version: Some(version),
+        }),
+        releases: vec![Release {
+            directory: github("containerd/containerd", version),
+            checksums: format!("{file}.sha256sum"),
+            file,
+            form: Form::Tarball,
+        }],
+    }
+}
+
+fn runc(version: &'static str) -> Package {
+    Package {
+        name: "runc",
+        version,
+        programs: &[Program::Runc],
+        conda: &[],
+        debian: Some(DebianPackage {
+            name: "runc",
+            version: Some(version),
+        }),
+        releases: vec![Release {
+            directory: github("opencontainers/runc", version),
+            file: format!("runc.{ARCH}"),
+            checksums: "runc.sha256sum".into(),
+            form: Form::Executable(Program::Runc),
+        }],
+    }
+}
+
+fn prometheus(version: &'static str) -> Package {
+    Package {
+        name: "prometheus",
+        version,
+        programs: &[Program::Promtool],
+        conda: &[],
+        debian: Some(DebianPackage {
+            name: "prometheus",
+            version: Some(version),
+        }),
+        releases: vec![Release {
+            directory: github("prometheus/prometheus", version),
+            file: format!("prometheus-{version}.linux-{ARCH}.tar.gz"),
+            checksums: "sha256sums.txt".into(),
+            form: Form::Tarball,
+        }],
+    }
+}
+
+/// Any static build will do, since the lab needs only its `ip`, `sh` and `sleep`.
+fn busybox() -> Package {
+    Package {
+        name: "busybox",
+        version: "static",
+        programs: &[Program::Busybox],
+        debian: Some(DebianPackage {
+            name: "busybox-static",
+            version: None,
+        }),
+        ..Package::default()
+    }
+}
+
+fn github(repository: &str, version: &str) -> String {
+    format!("https://github.com/{repository}/releases/download/v{version}")
+}

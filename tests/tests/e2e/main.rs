@@ -1,0 +1,4 @@
+//! The end-to-end tests. They share one binary, since each further one costs a long link.
+
+mod lab_cluster;
+mod lab_sandbox;
