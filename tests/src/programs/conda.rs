@@ -14,9 +14,8 @@ pub fn unpack(packages: &[&str], version: &str, scratch: &Path) -> Result<()> {
         .arg("--prefix")
         .arg(scratch.join("environment"))
         .args(packages.iter().map(|name| format!("{name}=={version}")))
-        // Leave no trace in the user's own environments and package cache.
+        // The lab keeps its own copy, so spare the user's package cache a second one.
         .env("MAMBA_ROOT_PREFIX", scratch.join(".mamba"))
-        .env("CONDA_PKGS_DIRS", scratch.join(".mamba/pkgs"))
-        .env("MAMBA_REGISTER_ENVS", "false"))
+        .env("CONDA_PKGS_DIRS", scratch.join(".mamba/pkgs")))
     .map(drop)
 }
