@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Conflict;
+use crate::drain::{CORDON_TAINT, CloudErrorClass};
 use crate::time::Span;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -19,23 +20,41 @@ pub struct DrainConfig {
     pub cluster_eviction_limit: NonZeroU32,
     /// How many nodes drain at a time.
     pub max_draining_nodes: NonZeroU32,
-    /// How long to wait for a volume to detach, after its pod has stopped.
+    /// How long a volume may take to detach, after its pod has stopped, before it is reported as
+    /// stuck. It keeps its slot.
     pub detach_timeout: Span,
     /// How long to wait for a volume to attach on its next node.
     pub reattach_timeout: Span,
     /// How long a whole drain may take before it fails.
     pub timeout: Span,
+    /// How long a silent agent keeps its turn and its slots before other nodes may take them.
+    pub slot_timeout: Span,
+    /// Phrases in the cloud's errors and what they mean. They outrank the built-in ones.
+    pub cloud_errors: Vec<ErrorPattern>,
     #[serde(deserialize_with = "super::or_default")]
     pub triggers: DrainTriggers,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct DrainTriggers {
     /// Drain a node when somebody cordons it.
     pub cordon: bool,
     /// Drain a node when it gets a taint with one of these keys.
     pub taints: Vec<String>,
+    /// Let these drains evict pods that no controller will replace.
+    pub force: bool,
+    /// Let these drains evict pods with an emptyDir volume, whose data is lost.
+    pub delete_empty_dir_data: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ErrorPattern {
+    /// A phrase of the error's message, in any letter case.
+    pub contains: String,
+    /// What an error with this phrase means.
+    pub class: CloudErrorClass,
 }
 
 impl Default for DrainConfig {
@@ -48,6 +67,8 @@ impl Default for DrainConfig {
             detach_timeout: Span::from_secs(120),
             reattach_timeout: Span::from_secs(90),
             timeout: Span::from_secs(2 * 3600),
+            slot_timeout: Span::from_secs(30),
+            cloud_errors: Vec::new(),
             triggers: DrainTriggers::default(),
         }
     }
@@ -59,6 +80,31 @@ impl DrainConfig {
             return Err(Conflict {
                 key: "drain.timeout",
                 advice: "no drain ends in 0s: use a time such as 2h".into(),
+            });
+        }
+        if !(Span::from_secs(6)..=Span::from_secs(3600)).contains(&self.slot_timeout) {
+            return Err(Conflict {
+                key: "drain.slotTimeout",
+                advice: "use a time from 6s to 1h, such as 30s".into(),
+            });
+        }
+        if self
+            .cloud_errors
+            .iter()
+            .any(|pattern| pattern.contains.trim().is_empty())
+        {
+            return Err(Conflict {
+                key: "drain.cloudErrors",
+                advice: "an empty phrase matches every error: quote a part of the message".into(),
+            });
+        }
+        if self.triggers.taints.iter().any(|key| key == CORDON_TAINT) {
+            return Err(Conflict {
+                key: "drain.triggers.taints",
+                advice: format!(
+                    "the drain's own cordon sets {CORDON_TAINT}, so no drain could be cancelled: \
+                     use `cordon: true` instead"
+                ),
             });
         }
         Ok(())

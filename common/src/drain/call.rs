@@ -1,0 +1,225 @@
+//! What goes into the drain's state machine, and what comes out.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::budget::Budget;
+use super::cloud::CloudErrorClass;
+use super::departure::RefusalKind;
+use super::journal::Journal;
+use super::leases::{LeaseId, LeaseView, LeaseWrite};
+use super::node::{NodePatch, NodeView};
+use super::pod::{ObjectName, Pod, Uid};
+use super::selector::Selector;
+use super::volume::{Attachment, Volume};
+use crate::config::{Auto, DrainConfig};
+use crate::retry::FailureClass;
+use crate::text::clipped;
+use crate::time::Span;
+
+/// The API server gives up on a write after this long.
+pub const LONGEST_WRITE: Duration = Duration::from_secs(34);
+/// The API server gives up on a read after this long.
+const LONGEST_READ: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    Wake,
+    Config(DrainConfig),
+    Node(NodeView),
+    Pods(PodChange),
+    /// Every call gets exactly one reply, a failure at its deadline if need be.
+    Reply(CallId, Result<Answer, Failure>),
+}
+
+/// News from the watch on this node's pods.
+#[derive(Clone, Debug)]
+pub enum PodChange {
+    Listed(Vec<Pod>),
+    Changed(Box<Pod>),
+    Deleted(Uid),
+    Interrupted(Failure),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Call(CallId, Call),
+    /// Start or stop sending [`Event::Pods`].
+    WatchPods(bool),
+    Notice(Notice),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CallId(pub(super) u64);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Call {
+    /// Stores the journal durably, or removes it. Answer: `Done`.
+    Save(Option<Box<Journal>>),
+    /// Answer: `Node`, as it is afterwards, even if the patch was out of date and did not apply.
+    PatchNode(NodePatch),
+    /// Answer: `Volume`, if the claim is bound to one that attaches.
+    ReadClaim(ObjectName),
+    /// Answer: `Exists`.
+    ReadDaemonSet(ObjectName),
+    /// Answer: `Budgets`.
+    ListBudgets { namespace: String },
+    /// Answer: `Done`.
+    Evict {
+        pod: ObjectName,
+        uid: Uid,
+        grace_period: Option<u32>,
+    },
+    /// Answer: `Pods`, with one or none. Never from a cache.
+    ReadPod(ObjectName),
+    /// Answer: `Pods`, from any node.
+    FindPods {
+        namespace: String,
+        selector: Selector,
+    },
+    /// Answer: `Attachments`, with one or none. Never from a cache.
+    ReadAttachment(String),
+    /// Answer: `Pods`, those of this node. Never from a cache.
+    ScanPods,
+    /// Answer: `Attachments`, those of this node. Never from a cache.
+    ScanAttachments,
+    /// Answer: `Leases`.
+    ListLeases,
+    /// Answer: `Version`.
+    WriteLease(LeaseWrite),
+    /// Answer: `Done`.
+    DeleteLease { lease: LeaseId, version: String },
+}
+
+impl Call {
+    /// `None` for a scan, whose deadline is [`scan_allowance`].
+    pub fn deadline(&self, config: &DrainConfig) -> Option<Duration> {
+        match self {
+            Self::ScanPods | Self::ScanAttachments => None,
+            Self::Save(_) => Some(Duration::from_secs(10)),
+            // A call that hangs must leave time for another before the Leases expire.
+            Self::ListLeases | Self::WriteLease(_) | Self::DeleteLease { .. } => {
+                Some(config.slot_timeout.0 / 3)
+            }
+            _ => Some(LONGEST_WRITE + Duration::from_secs(1)),
+        }
+    }
+
+    /// Completes "cannot ...".
+    pub fn purpose(&self) -> &'static str {
+        match self {
+            Self::Save(_) => "save the journal",
+            Self::PatchNode(_) => "patch the Node",
+            Self::ReadClaim(_) => "look up a claim",
+            Self::ReadDaemonSet(_) => "read a DaemonSet",
+            Self::ListBudgets { .. } => "list disruption budgets",
+            Self::Evict { .. } => "evict a pod",
+            Self::ReadPod(_) => "read a pod",
+            Self::FindPods { .. } => "find a replacement pod",
+            Self::ReadAttachment(_) => "read a VolumeAttachment",
+            Self::ScanPods => "list the node's pods",
+            Self::ScanAttachments => "scan the VolumeAttachments",
+            Self::ListLeases => "list the drain's Leases",
+            Self::WriteLease(_) => "write a Lease",
+            Self::DeleteLease { .. } => "release a Lease",
+        }
+    }
+}
+
+/// How long a scan may have taken by the time that it reads the page after `pages_read`.
+pub fn scan_allowance(scan_timeout: Auto<Span>, pages_read: u32) -> Duration {
+    match scan_timeout {
+        Auto::Fixed(Span(total)) => total,
+        Auto::Auto => LONGEST_READ.saturating_mul(pages_read.saturating_add(1)),
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    Done,
+    Node(NodeView),
+    Volume(Option<Volume>),
+    Exists(bool),
+    Budgets(Vec<Budget>),
+    Pods(Vec<Pod>),
+    Attachments(Vec<Attachment>),
+    Leases(Vec<LeaseView>),
+    Version(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, thiserror::Error)]
+pub struct Failure {
+    /// `None` if no reply came.
+    pub code: Option<u16>,
+    pub message: String,
+    pub causes: Vec<Cause>,
+    pub retry_after: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cause {
+    pub reason: String,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn without_reply(message: impl ToString) -> Self {
+        Self {
+            message: message.to_string(),
+            ..Self::default()
+        }
+    }
+
+    pub fn with_code(code: u16, message: impl ToString) -> Self {
+        Self {
+            code: Some(code),
+            ..Self::without_reply(message)
+        }
+    }
+
+    pub fn class(&self) -> FailureClass {
+        let reasons = self.causes.iter().map(|cause| cause.reason.as_str());
+        self.code.map_or(FailureClass::TryAgain, |code| {
+            FailureClass::of_api_reply(code, reasons)
+        })
+    }
+
+    pub fn cause(&self, reason: &str) -> Option<&Cause> {
+        self.causes.iter().find(|cause| cause.reason == reason)
+    }
+
+    /// Somebody else changed or removed the object first.
+    pub fn lost_a_race(&self) -> bool {
+        matches!(self.code, Some(404 | 409))
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&clipped(&self.message, 300))?;
+        self.code.map_or(Ok(()), |code| write!(f, " (HTTP {code})"))
+    }
+}
+
+/// Something that happened, for logs, metrics and Events.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Notice {
+    Started {
+        request: String,
+    },
+    Done(String),
+    Failed(String),
+    Cancelled {
+        request: String,
+    },
+    Blocked(String),
+    Warning(String),
+    Throttled {
+        slots: u32,
+    },
+    Evicted,
+    Refused(RefusalKind),
+    CloudError(CloudErrorClass),
+    /// A slot was held for this long.
+    Moved(Duration),
+}
