@@ -5,6 +5,7 @@
 
 pub mod config;
 pub mod drain;
+pub mod heartbeat;
 pub mod retry;
 pub mod status;
 pub mod text;

@@ -150,6 +150,24 @@ impl JsonSchema for Span {
     }
 }
 
+/// A measured duration in a report: a JSON number, to the millisecond.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Seconds(pub f64);
+
+impl From<Duration> for Seconds {
+    fn from(duration: Duration) -> Self {
+        Self((whole_micros(duration) / 1000) as f64 / 1e3)
+    }
+}
+
+impl fmt::Display for Seconds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let size = Span::rounded(Duration::try_from_secs_f64(self.0.abs()).unwrap_or_default());
+        f.pad(&format!("{}{size}", if self.0 < 0.0 { "-" } else { "" }))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use http::Uri;
 use schemars::JsonSchema;
@@ -16,6 +17,7 @@ pub struct ApiConfig {
     /// Use each address in the `kubernetes` EndpointSlice as a path.
     pub discover: bool,
     /// More ways to an API server, each as `host:port` or `https://host:port`. At most 16.
+    #[serde(deserialize_with = "super::or_default")]
     pub endpoints: Vec<Endpoint>,
     /// The name to verify in the certificate of a server that is reached by a discovered or
     /// configured IP address.
@@ -76,8 +78,14 @@ impl ApiConfig {
 #[serde(try_from = "String", into = "String")]
 #[schemars(inline, description = "")]
 pub struct Endpoint {
-    host: String,
+    host: Arc<str>,
     port: u16,
+}
+
+impl Endpoint {
+    pub fn is_ip_address(&self) -> bool {
+        self.to_string().parse::<SocketAddr>().is_ok()
+    }
 }
 
 impl TryFrom<String> for Endpoint {
@@ -89,7 +97,7 @@ impl TryFrom<String> for Endpoint {
             let port = usable_port(&uri, 443)
                 .filter(|_| bare && matches!(uri.scheme_str(), None | Some("https")))?;
             Some(Self {
-                host: uri.host()?.to_ascii_lowercase(),
+                host: uri.host()?.to_ascii_lowercase().into(),
                 port,
             })
         };
@@ -116,7 +124,7 @@ impl From<SocketAddr> for Endpoint {
             address.ip().to_string()
         };
         Self {
-            host,
+            host: host.into(),
             port: address.port(),
         }
     }

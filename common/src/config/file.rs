@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::outline::Outline;
 use super::{
-    ApiConfig, Config, Conflict, DrainConfig, HeartbeatConfig, MetricsConfig, StatusConfig,
+    ApiConfig, Config, Conflict, DrainConfig, HeartbeatConfig, MetricsConfig, Mode, StatusConfig,
 };
 use crate::text::{clipped, printable};
 
@@ -36,6 +36,7 @@ struct Document {
     metrics: MetricsConfig,
     /// Other settings for some nodes. The first entry that matches a node applies, and changes
     /// only the `heartbeat`, `api` and `drain` keys that it names.
+    #[serde(deserialize_with = "super::or_default")]
     overrides: Vec<Override>,
 }
 
@@ -55,6 +56,7 @@ struct Override {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct WrittenKeys {
+    #[serde(deserialize_with = "super::or_default")]
     overrides: Vec<Value>,
 }
 
@@ -144,6 +146,26 @@ impl ConfigFile {
             .map_or((&self.base, None), |variant| {
                 (&variant.config, Some(&variant.name))
             })
+    }
+
+    /// The settings for a node whose labels are not known yet: it writes only if every node may.
+    pub fn for_unknown_node(&self) -> Config {
+        let mut config = self.base.clone();
+        if config.heartbeat.mode == Mode::Renew
+            && self
+                .variants
+                .iter()
+                .any(|variant| variant.config.heartbeat.mode != Mode::Renew)
+        {
+            config.heartbeat.mode = Mode::Observe;
+        }
+        config
+    }
+
+    pub fn overrides(&self) -> impl Iterator<Item = (&str, &Config)> {
+        self.variants
+            .iter()
+            .map(|variant| (variant.name.as_str(), &variant.config))
     }
 
     /// Whether any override looks at this label.

@@ -6,6 +6,7 @@ mod auto;
 mod drain;
 mod file;
 mod heartbeat;
+mod live;
 mod outline;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,7 @@ pub use self::auto::Auto;
 pub use self::drain::*;
 pub use self::file::{ConfigError, ConfigFile, Labels, MAX_BYTES, schema};
 pub use self::heartbeat::{HeartbeatConfig, Mode};
+pub use self::live::{LastGood, LiveConfig};
 
 /// The settings of one node, after its override.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -51,7 +53,7 @@ impl Default for StatusConfig {
 #[serde(default, deny_unknown_fields)]
 pub struct MetricsConfig {
     /// A second listener for the same routes. A change needs a restart. Where this is unset, the
-    /// flag `--metrics-listen` applies, which the chart sets to the node's address, port 9848.
+    /// flags `--metrics-ip` and `--metrics-port` apply. The chart gives the node's address and 9848.
     pub listen: Option<SocketAddr>,
 }
 
@@ -94,7 +96,7 @@ impl Config {
     }
 
     /// The keys that differ from `started_with` and take effect only after a restart.
-    pub fn needs_restart(&self, started_with: &Self) -> Vec<&'static str> {
+    fn needs_restart(&self, started_with: &Self) -> Vec<&'static str> {
         [
             ("status.listen", self.status != started_with.status),
             ("metrics.listen", self.metrics != started_with.metrics),

@@ -209,3 +209,42 @@ overrides:
     );
     assert_eq!(chosen(&[("canary", "true")]), (Mode::Observe, 300, None));
 }
+
+#[test]
+fn a_bad_edit_changes_nothing_until_it_is_mended() {
+    let mut live = LiveConfig::start(None, b"heartbeat: {maxCover: 3m}").unwrap();
+    let (config, last_good) = (live.in_force(), live.last_good());
+    for edit in [
+        Ok(&b"heartbeat: {maxCover: x}"[..]),
+        Err("no such file".to_owned()),
+    ] {
+        assert!(live.edited(edit).is_some());
+        assert_eq!(
+            (live.in_force(), live.last_good()),
+            (config.clone(), last_good.clone())
+        );
+    }
+    live.edited(Ok(
+        b"{heartbeat: {maxCover: 4m}, status: {listen: '127.0.0.1:1'}}",
+    ));
+    assert_eq!(live.in_force().heartbeat.max_cover, Span::from_secs(240));
+    assert_eq!(live.in_force().status, config.status);
+    assert_eq!(
+        (live.status().refused, live.status().needs_restart),
+        (None, vec!["status.listen".to_owned()])
+    );
+}
+
+#[test]
+fn a_node_that_might_be_observing_writes_nothing_until_its_labels_are_known() {
+    let text = b"overrides: [{matchLabels: {trial: a}, heartbeat: {mode: observe}}]";
+    let mut live = LiveConfig::start(None, text).unwrap();
+    assert_eq!(live.in_force().heartbeat.mode, Mode::Observe);
+    live.labels_seen(labels(&[("trial", "b"), ("unused", "c")]));
+    assert_eq!(live.in_force().heartbeat.mode, Mode::Renew);
+    assert_eq!(live.last_good().labels, Some(labels(&[("trial", "b")])));
+
+    let mut restarted = LiveConfig::start(None, text).unwrap();
+    restarted.recall(live.last_good());
+    assert_eq!(restarted.in_force().heartbeat.mode, Mode::Renew);
+}

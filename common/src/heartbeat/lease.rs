@@ -1,0 +1,149 @@
+//! Works out from the Lease who wrote it, and when the kubelet last did.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::status::Writer;
+use crate::time::{BootId, Now, Uptime};
+
+/// Holds a [`Renewal`] as JSON.
+pub const RENEWAL_ANNOTATION: &str = "holdfast/renewal";
+
+/// The kubelet renews four times per Lease duration, which is 40 s unless it is told otherwise.
+pub const USUAL_KUBELET_PERIOD: Duration = Duration::from_secs(10);
+
+/// The parts of a node's Lease that matter here.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Lease {
+    /// `resourceVersion`, which grows with each write.
+    pub version: u64,
+    pub renew_time: Timestamp,
+    pub duration: Duration,
+    pub last_renewal: Option<Renewal>,
+}
+
+/// Written with each renewal, so that the Lease alone tells Holdfast's writes from the kubelet's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Renewal {
+    pub renew_time: Timestamp,
+    pub kubelet_renew_time: Timestamp,
+    pub boot_id: BootId,
+    /// When the kubelet last wrote, on the boot clock, so that no clock step extends the cover.
+    #[serde(rename = "kubeletUptimeMicros")]
+    pub kubelet_wrote_at: Uptime,
+}
+
+/// The newest version that was seen, and what followed from the versions before it.
+#[derive(Clone, Debug)]
+pub struct Tracked {
+    pub version: u64,
+    pub renew_time: Timestamp,
+    pub writer: Writer,
+    /// The controller counts only a `renewTime` above the highest that it has seen.
+    pub highest: Timestamp,
+    /// No later than the last write that raised `highest`.
+    pub raised_at: Uptime,
+    pub kubelet_renew_time: Timestamp,
+    /// `None` if the kubelet has not written since the machine started.
+    pub kubelet_wrote_at: Option<Uptime>,
+    pub kubelet_period: Duration,
+}
+
+impl Tracked {
+    pub fn new(lease: &Lease, before: Option<&Self>, boot_id: &BootId, now: Now) -> Self {
+        let kubelet_period = if lease.duration.is_zero() {
+            USUAL_KUBELET_PERIOD
+        } else {
+            lease.duration / 4
+        };
+        if let Some(before) = before.filter(|before| before.renew_time == lease.renew_time) {
+            return Self {
+                version: lease.version,
+                kubelet_period,
+                ..before.clone()
+            };
+        }
+
+        // Both writers stamp the Lease from this node's clock, just before they send it. So the
+        // stamp dates a write even if news of it came late.
+        let stamp_age =
+            Duration::try_from(now.wall.duration_since(lease.renew_time)).unwrap_or_default();
+        let written_at =
+            (now.uptime - stamp_age).max(before.map_or(Uptime::ZERO, |before| before.raised_at));
+
+        let highest_before = before.map(|before| before.highest).max(
+            lease
+                .last_renewal
+                .as_ref()
+                .map(|renewal| renewal.renew_time),
+        );
+        let raised_at = match before {
+            Some(before) if lease.renew_time <= before.highest => before.raised_at,
+            _ => written_at,
+        };
+        let (writer, kubelet_renew_time, kubelet_wrote_at) = match &lease.last_renewal {
+            Some(own) if own.renew_time == lease.renew_time => {
+                let this_boot = own.boot_id == *boot_id && own.kubelet_wrote_at <= now.uptime;
+                (
+                    Writer::Holdfast,
+                    own.kubelet_renew_time,
+                    this_boot.then_some(own.kubelet_wrote_at),
+                )
+            }
+            _ => {
+                let this_boot = before.is_some() || stamp_age <= now.uptime.since(Uptime::ZERO);
+                (
+                    Writer::Kubelet,
+                    lease.renew_time,
+                    this_boot.then_some(written_at),
+                )
+            }
+        };
+        Self {
+            version: lease.version,
+            renew_time: lease.renew_time,
+            writer,
+            highest: highest_before
+                .map_or(lease.renew_time, |highest| highest.max(lease.renew_time)),
+            raised_at,
+            kubelet_renew_time,
+            kubelet_wrote_at,
+            kubelet_period,
+        }
+    }
+
+    /// The kubelet has put an earlier time in place, as it does after the clock stepped back.
+    pub fn is_set_back(&self) -> bool {
+        self.renew_time < self.highest
+    }
+
+    /// From here on the kubelet has missed a renewal, and not only drawn a long jitter.
+    pub fn kubelet_late_at(&self) -> Uptime {
+        self.kubelet_wrote_at.map_or(Uptime::ZERO, |wrote_at| {
+            wrote_at + self.kubelet_period * 3 / 2
+        })
+    }
+
+    pub fn cover_ends(&self, max_cover: Duration) -> Uptime {
+        self.kubelet_wrote_at
+            .map_or(Uptime::ZERO, |wrote_at| wrote_at + max_cover)
+    }
+
+    pub fn next_renewal(&self, boot_id: &BootId, now: Now) -> Option<Renewal> {
+        let just_above = self
+            .highest
+            .checked_add(SignedDuration::from_micros(1))
+            .ok()?;
+        Some(Renewal {
+            // The API keeps microseconds, and the annotation must match the Lease to the digit.
+            renew_time: Timestamp::from_microsecond(now.wall.max(just_above).as_microsecond())
+                .ok()?,
+            kubelet_renew_time: self.kubelet_renew_time,
+            boot_id: boot_id.clone(),
+            kubelet_wrote_at: self.kubelet_wrote_at?,
+        })
+    }
+}

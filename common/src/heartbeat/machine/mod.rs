@@ -1,0 +1,185 @@
+//! The heartbeat's state. `learn` takes in each event, and `act` then does whatever is due.
+
+mod act;
+mod learn;
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::attempts::InFlight;
+use super::budget::{Allowance, Spending};
+use super::gate::Gate;
+use super::history::History;
+use super::lease::{Tracked, USUAL_KUBELET_PERIOD};
+use super::pace::{Adaptation, Timing};
+use super::paths::Paths;
+use super::protocol::{Action, Cluster, Event, Memory};
+use super::report::Told;
+use super::spacing::Round;
+use super::watch::Watch;
+use crate::config::{ApiConfig, Config, Endpoint, HeartbeatConfig, Mode};
+use crate::retry::Backoff;
+use crate::status::{NotRenewing, Readiness};
+use crate::time::{BootId, Now, Uptime};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Knowledge {
+    /// Not read yet, or a conflict has shown what is known to be old.
+    Outdated,
+    Current,
+    /// Only the kubelet creates the Lease.
+    Missing,
+}
+
+#[derive(Clone, Debug)]
+pub struct Heartbeat {
+    pub(super) config: HeartbeatConfig,
+    api: ApiConfig,
+    pub(super) cluster: Cluster,
+    boot_id: BootId,
+    rng: Rng,
+
+    pub(super) knowledge: Knowledge,
+    pub(super) lease: Option<Tracked>,
+    pub(super) node: Option<Readiness>,
+    pub(super) gate: Gate,
+    pub(super) paths: Paths,
+    pub(super) watch: Watch,
+    adaptation: Adaptation,
+
+    pub(super) in_flight: InFlight,
+    spending: Spending,
+    round: Option<Round>,
+    /// While it may not renew, the agent reads the Lease now and then, in case the watch is dead.
+    next_poll: Uptime,
+    poll_backoff: Backoff,
+
+    pub(super) history: History,
+    pub(super) told: Told,
+    /// `None` until the store has been heard.
+    remembered: Option<Memory>,
+    enabled_at: Uptime,
+    pub(super) next_attempt: Option<Uptime>,
+    next_wake: Option<Uptime>,
+}
+
+impl Heartbeat {
+    /// `seed_path` is the Service or kubeconfig address.
+    pub fn new(
+        config: &Config,
+        seed_path: Endpoint,
+        boot_id: BootId,
+        random_seed: u64,
+        now: Uptime,
+    ) -> Self {
+        let mut rng = Rng::with_seed(random_seed);
+        Self {
+            config: config.heartbeat.clone(),
+            api: config.api.clone(),
+            cluster: Cluster::default(),
+            boot_id,
+            knowledge: Knowledge::Outdated,
+            lease: None,
+            node: None,
+            gate: Gate::default(),
+            paths: Paths::new(seed_path, &config.api, &mut rng),
+            watch: Watch::default(),
+            adaptation: Adaptation::default(),
+            in_flight: InFlight::default(),
+            spending: Spending::default(),
+            round: None,
+            next_poll: now,
+            poll_backoff: Backoff::new(USUAL_KUBELET_PERIOD, Duration::from_secs(30)),
+            history: History::default(),
+            told: Told::default(),
+            remembered: None,
+            enabled_at: now,
+            next_attempt: None,
+            next_wake: Some(now),
+            rng,
+        }
+    }
+
+    /// `now.uptime` never decreases. Carry out the actions in order, then ask [`Self::next_wake`].
+    #[must_use]
+    pub fn handle(&mut self, now: Now, event: Event) -> Vec<Action> {
+        let mut actions = Vec::new();
+        let only_time_passed = matches!(event, Event::Wake | Event::KubeletChecked(_));
+        self.learn(now, event, &mut actions);
+        let wakes = [
+            self.act(now, &mut actions),
+            self.report_changes(now, &mut actions),
+        ];
+        self.next_wake = wakes.into_iter().flatten().min();
+        if !only_time_passed {
+            self.remember_changes(&mut actions);
+        }
+        actions
+    }
+
+    pub fn next_wake(&self) -> Option<Uptime> {
+        self.next_wake
+    }
+
+    pub fn cluster(&self) -> Cluster {
+        self.cluster
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &Endpoint> {
+        self.paths.endpoints()
+    }
+
+    pub(super) fn timing(&self, now: Uptime) -> Timing {
+        let kubelet_period = self
+            .lease
+            .as_ref()
+            .map_or(USUAL_KUBELET_PERIOD, |lease| lease.kubelet_period);
+        self.adaptation
+            .timing(&self.config, self.cluster, kubelet_period, now)
+    }
+
+    pub(super) fn allowance(&self) -> Allowance {
+        Allowance::among(self.cluster.nodes)
+    }
+
+    fn known_version(&self) -> Option<u64> {
+        self.lease
+            .as_ref()
+            .filter(|_| self.knowledge != Knowledge::Missing)
+            .map(|lease| lease.version)
+    }
+
+    /// Why no renewal may be sent now, however old the Lease is.
+    pub(super) fn not_renewing(&self, now: Uptime) -> Option<NotRenewing> {
+        let cover_is_spent = self
+            .lease
+            .as_ref()
+            .is_some_and(|lease| now >= lease.cover_ends(self.config.max_cover.0));
+        match self.config.mode {
+            Mode::Disabled => Some(NotRenewing::Disabled),
+            _ if self.knowledge == Knowledge::Missing => Some(NotRenewing::LeaseMissing),
+            Mode::Observe => Some(NotRenewing::Observing),
+            Mode::Renew if self.gate.failure().is_some() => Some(NotRenewing::KubeletUnhealthy),
+            Mode::Renew => cover_is_spent.then_some(NotRenewing::CoverSpent),
+        }
+    }
+
+    fn remember_changes(&mut self, actions: &mut Vec<Action>) {
+        let Some(remembered) = &mut self.remembered else {
+            return;
+        };
+        let memory = Memory {
+            discovered: self.paths.discovered.clone(),
+            cluster: self.cluster,
+            outages: self.history.outages.clone(),
+            boot_id: self.boot_id.clone(),
+            holds: self.paths.holds(),
+            adaptation: self.adaptation.clone(),
+        };
+        if *remembered != memory {
+            *remembered = memory.clone();
+            actions.push(Action::Remember(Box::new(memory)));
+        }
+    }
+}

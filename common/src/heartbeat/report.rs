@@ -1,0 +1,141 @@
+//! What the heartbeat says about itself: its status, and each change once.
+
+use std::time::Duration;
+
+use super::machine::{Heartbeat, Knowledge};
+use super::protocol::{Action, Notice};
+use crate::config::Endpoint;
+use crate::status::{HeartbeatStatus, LeaseStatus, NotRenewing, Pace, Readiness, TimingStatus};
+use crate::time::{Now, Uptime};
+
+/// What the operator has been told already.
+#[derive(Clone, Debug, Default)]
+pub struct Told {
+    stopped: Option<NotRenewing>,
+    pace: Pace,
+    kubelet_late: bool,
+    fresh_but_unknown: bool,
+    /// A lasting fault, such as a missing right, would otherwise be told every kubelet period.
+    struggling_at: Option<Uptime>,
+}
+
+impl Told {
+    pub fn failure(&mut self, now: Uptime, path: &Endpoint, why: &str, actions: &mut Vec<Action>) {
+        if self
+            .struggling_at
+            .is_none_or(|told_at| now.since(told_at) >= Duration::from_secs(60))
+        {
+            self.struggling_at = Some(now);
+            actions.push(Action::Report(Notice::Struggling {
+                path: path.clone(),
+                why: why.into(),
+            }));
+        }
+    }
+}
+
+fn changed<T: PartialEq + Copy>(told: &mut T, present: T) -> bool {
+    std::mem::replace(told, present) != present
+}
+
+impl Heartbeat {
+    /// Returns when the kubelet will be late.
+    pub(super) fn report_changes(&mut self, now: Now, actions: &mut Vec<Action>) -> Option<Uptime> {
+        let now = now.uptime;
+        let mut tell = |notice| actions.push(Action::Report(notice));
+        let stopped = self.not_renewing(now).filter(|reason| reason.is_fault());
+        if changed(&mut self.told.stopped, stopped) {
+            tell(stopped.map_or(Notice::Resumed, Notice::Stopped));
+        }
+        let pace = self.timing(now).pace;
+        if changed(&mut self.told.pace, pace) {
+            tell(Notice::PaceChanged(pace));
+        }
+        let fresh_but_unknown = self.is_fresh_but_unknown(now);
+        if changed(&mut self.told.fresh_but_unknown, fresh_but_unknown) && fresh_but_unknown {
+            tell(Notice::FreshButUnknown);
+        }
+        let lease = self.lease.as_ref()?;
+        let is_late = now >= lease.kubelet_late_at();
+        if changed(&mut self.told.kubelet_late, is_late) && is_late {
+            tell(Notice::KubeletLate {
+                silent_for: now.since(lease.kubelet_wrote_at?).into(),
+            });
+        }
+        (!is_late).then(|| lease.kubelet_late_at())
+    }
+
+    fn is_fresh_but_unknown(&self, now: Uptime) -> bool {
+        let is_fresh = self
+            .lease
+            .as_ref()
+            .is_some_and(|lease| now.since(lease.raised_at) < lease.kubelet_period * 3 / 2);
+        is_fresh && self.node == Some(Readiness::Unknown)
+    }
+
+    /// Whether an API server has answered since the start.
+    pub fn has_reached_the_api(&self) -> bool {
+        self.lease.is_some() || self.knowledge == Knowledge::Missing
+    }
+
+    pub fn status(&self, now: Now) -> HeartbeatStatus {
+        let timing = self.timing(now.uptime);
+        let allowance = self.allowance();
+        let not_renewing = self.not_renewing(now.uptime);
+        let tracked = self
+            .lease
+            .as_ref()
+            .filter(|_| self.knowledge != Knowledge::Missing);
+        let lease = tracked.map(|lease| LeaseStatus {
+            age_seconds: now.uptime.since(lease.raised_at).into(),
+            writer: lease.writer,
+            renew_time: lease.renew_time,
+            grace_left_seconds: (lease.raised_at + timing.grace).since(now.uptime).into(),
+            kubelet_silent_seconds: lease
+                .kubelet_wrote_at
+                .map(|wrote_at| now.uptime.since(wrote_at).into()),
+            cover_left_seconds: lease
+                .cover_ends(self.config.max_cover.0)
+                .since(now.uptime)
+                .into(),
+            ahead_of_clock_seconds: Duration::try_from(lease.highest.duration_since(now.wall))
+                .unwrap_or_default()
+                .into(),
+        });
+        let mut status = HeartbeatStatus {
+            summary: String::new(),
+            mode: self.config.mode,
+            not_renewing,
+            node: self.node,
+            fresh_but_unknown: self.is_fresh_but_unknown(now.uptime),
+            lease,
+            kubelet: self.gate.status(now.uptime),
+            timing: TimingStatus {
+                grace_period_seconds: timing.grace.into(),
+                grace_period_source: timing.grace_source,
+                ride_through_seconds: timing.ride_through().into(),
+                renew_at_age_seconds: timing.renew_at_age.into(),
+                max_cover_seconds: self.config.max_cover.0.into(),
+                pace: timing.pace,
+                nodes: self.cluster.nodes,
+                most_requests_per_second: f64::from(allowance.requests)
+                    / allowance.window.as_secs_f64(),
+            },
+            next_attempt_in_seconds: self.next_attempt.map(|at| at.since(now.uptime).into()),
+            paths: self
+                .paths
+                .status(now.uptime, |endpoint| self.in_flight.on(endpoint)),
+            watch: self.watch.status(),
+            ongoing_outage: tracked.and_then(|lease| {
+                self.history
+                    .outage_until(now, now.uptime, lease, timing.grace)
+            }),
+            outages: self.history.outages.clone(),
+            last_clock_step: self.history.clock_step.clone(),
+            totals: self.history.totals.clone(),
+            timeline: self.history.timeline(now.uptime),
+        };
+        status.summary = status.summarise();
+        status
+    }
+}

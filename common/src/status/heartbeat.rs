@@ -1,0 +1,268 @@
+//! The heartbeat's part of the status.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Endpoint, Mode};
+use crate::time::Seconds;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HeartbeatStatus {
+    /// The state in a sentence.
+    pub summary: String,
+    pub mode: Mode,
+    pub not_renewing: Option<NotRenewing>,
+    /// The Ready condition of the Node.
+    pub node: Option<Readiness>,
+    pub fresh_but_unknown: bool,
+    pub lease: Option<LeaseStatus>,
+    pub kubelet: Option<KubeletStatus>,
+    pub timing: TimingStatus,
+    pub next_attempt_in_seconds: Option<Seconds>,
+    pub paths: Vec<PathStatus>,
+    pub watch: WatchStatus,
+    pub ongoing_outage: Option<Outage>,
+    /// Oldest first.
+    pub outages: Vec<Outage>,
+    pub last_clock_step: Option<ClockStep>,
+    pub totals: Totals,
+    pub timeline: Timeline,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum NotRenewing {
+    Disabled,
+    Observing,
+    LeaseMissing,
+    KubeletUnhealthy,
+    CoverSpent,
+}
+
+impl NotRenewing {
+    pub const ALL: [Self; 5] = [
+        Self::Disabled,
+        Self::Observing,
+        Self::LeaseMissing,
+        Self::KubeletUnhealthy,
+        Self::CoverSpent,
+    ];
+
+    /// Whether something is wrong, as opposed to configured.
+    pub fn is_fault(self) -> bool {
+        !matches!(self, Self::Disabled | Self::Observing)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Readiness {
+    Ready,
+    NotReady,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Writer {
+    Kubelet,
+    Holdfast,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LeaseStatus {
+    /// Since the last write that the node controller counts as a renewal.
+    pub age_seconds: Seconds,
+    pub writer: Writer,
+    pub renew_time: Timestamp,
+    pub grace_left_seconds: Seconds,
+    /// Absent if the kubelet has not written since the machine started.
+    pub kubelet_silent_seconds: Option<Seconds>,
+    pub cover_left_seconds: Seconds,
+    /// Above zero after the clock stepped back. The controller then ignores the kubelet's writes.
+    pub ahead_of_clock_seconds: Seconds,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct KubeletStatus {
+    pub healthy: bool,
+    pub checked_seconds_ago: Seconds,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TimingStatus {
+    pub grace_period_seconds: Seconds,
+    pub grace_period_source: GraceSource,
+    /// At the pace in force.
+    pub ride_through_seconds: Seconds,
+    pub renew_at_age_seconds: Seconds,
+    pub max_cover_seconds: Seconds,
+    pub pace: Pace,
+    pub nodes: Option<u32>,
+    pub most_requests_per_second: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum GraceSource {
+    Configured,
+    AssumedFromVersion,
+    AssumedUntilVersionIsKnown,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Pace {
+    #[default]
+    Configured,
+    /// Takes one extra write per kubelet period, after an outage that used much of the grace period.
+    Careful,
+    /// Drops the extra write, because API servers answered 429.
+    Throttled,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PathStatus {
+    pub address: Endpoint,
+    pub source: PathSource,
+    pub in_flight: usize,
+    pub write_latency_seconds: Option<Seconds>,
+    pub retry_after_seconds: Option<Seconds>,
+    pub last_attempt: Option<LastAttempt>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum PathSource {
+    /// The Service or kubeconfig address.
+    Seed,
+    Configured,
+    Discovered,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LastAttempt {
+    pub seconds_ago: Seconds,
+    pub request: RequestKind,
+    pub result: AttemptResult,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum RequestKind {
+    Renew,
+    Read,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum AttemptResult {
+    Renewed,
+    Read,
+    /// Somebody else wrote first.
+    Conflict,
+    Missing,
+    Throttled,
+    /// A lasting refusal, such as a missing right.
+    Refused,
+    Failed,
+    /// Given up: overtaken, pushed out by a newer attempt, or timed out.
+    Unanswered,
+    /// Called back because renewing was no longer allowed.
+    Withdrawn,
+}
+
+impl AttemptResult {
+    pub const ALL: [Self; 9] = [
+        Self::Renewed,
+        Self::Read,
+        Self::Conflict,
+        Self::Missing,
+        Self::Throttled,
+        Self::Refused,
+        Self::Failed,
+        Self::Unanswered,
+        Self::Withdrawn,
+    ];
+
+    /// Whether the server got as far as the Lease.
+    pub fn was_answered(self) -> bool {
+        matches!(
+            self,
+            Self::Renewed | Self::Read | Self::Conflict | Self::Missing
+        )
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WatchStatus {
+    pub path: Option<Endpoint>,
+    pub error: Option<String>,
+}
+
+/// A time in which the kubelet was not seen to write for one and a half of its periods or more.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outage {
+    /// The kubelet's last write before it.
+    pub started: Timestamp,
+    pub kubelet_silent_seconds: Seconds,
+    /// The longest time with no renewal from either writer.
+    pub longest_silence_seconds: Seconds,
+    /// The grace period less the longest silence. Below zero, the node may have gone NotReady.
+    pub margin_seconds: Seconds,
+    pub renewals: u32,
+    pub attempts: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClockStep {
+    pub at: Timestamp,
+    pub by_seconds: Seconds,
+}
+
+/// Since the agent started.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Totals {
+    pub renewals: u64,
+    pub outages: u64,
+    pub clock_steps: u64,
+    pub attempts: BTreeMap<AttemptResult, u64>,
+}
+
+/// Oldest first.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Timeline {
+    pub writes: Vec<WriteMark>,
+    pub attempts: Vec<AttemptMark>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WriteMark {
+    pub seconds_ago: Seconds,
+    pub writer: Writer,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AttemptMark {
+    pub sent_seconds_ago: Seconds,
+    pub took_seconds: Seconds,
+    pub path: Endpoint,
+    pub request: RequestKind,
+    pub result: AttemptResult,
+}

@@ -1,0 +1,225 @@
+//! The status as `holdfast status` prints it.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::{HeartbeatStatus, PathStatus, Status, name_of};
+use crate::text::printable;
+
+/// Every value passes through here, so none can act on the terminal.
+fn row(f: &mut Formatter<'_>, label: &str, value: impl Display) -> fmt::Result {
+    writeln!(f, "{label:<13}{}", printable(&value.to_string()))
+}
+
+fn row_if(f: &mut Formatter<'_>, label: &str, value: Option<impl Display>) -> fmt::Result {
+    value.map_or(Ok(()), |value| row(f, label, value))
+}
+
+impl Display for Status {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(
+            f,
+            "{}\n",
+            printable(&format!("{}: {}", self.node, self.heartbeat.summary))
+        )?;
+        self.heartbeat.fmt(f)?;
+
+        let config = &self.config;
+        let overridden = config
+            .r#override
+            .as_ref()
+            .map(|name| format!(", override {name}"))
+            .unwrap_or_default();
+        row(
+            f,
+            "Config",
+            format!(
+                "{}{overridden}",
+                config.file.as_deref().unwrap_or("defaults")
+            ),
+        )?;
+        row_if(
+            f,
+            "",
+            config
+                .refused
+                .as_ref()
+                .map(|why| format!("edit refused, the last good config is in force: {why}")),
+        )?;
+        if !config.needs_restart.is_empty() {
+            row(
+                f,
+                "",
+                format!("waiting for a restart: {}", config.needs_restart.join(", ")),
+            )?;
+        }
+        row(f, "State", &self.store.directory)?;
+        row_if(
+            f,
+            "",
+            self.store
+                .error
+                .as_ref()
+                .map(|why| format!("in memory only: {why}")),
+        )?;
+        row_if(
+            f,
+            "",
+            self.store
+                .set_aside
+                .as_ref()
+                .map(|place| format!("a corrupt store was moved to {place}")),
+        )?;
+        row_if(
+            f,
+            "Credentials",
+            self.credentials_error
+                .as_ref()
+                .map(|why| format!("the last good ones are in use: {why}")),
+        )?;
+        row(
+            f,
+            "Agent",
+            format!(
+                "version {}, running for {}",
+                self.version, self.running_seconds
+            ),
+        )?;
+        self.drain
+            .as_ref()
+            .map_or(Ok(()), |drain| write!(f, "\n{drain}"))
+    }
+}
+
+impl Display for HeartbeatStatus {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let timing = &self.timing;
+        let grace = format!(
+            "{} ({})",
+            timing.grace_period_seconds, timing.grace_period_source
+        );
+        match &self.lease {
+            Some(lease) => {
+                row(
+                    f,
+                    "Lease",
+                    format!("{} old, written by {}", lease.age_seconds, lease.writer),
+                )?;
+                row(
+                    f,
+                    "Grace",
+                    format!("{} left of {grace}", lease.grace_left_seconds),
+                )?;
+                let silence = match lease.kubelet_silent_seconds {
+                    Some(silent) => format!("the kubelet last renewed {silent} ago"),
+                    None => "the kubelet has not renewed since the machine started".into(),
+                };
+                row(
+                    f,
+                    "Cover",
+                    format!(
+                        "{} left of {}; {silence}",
+                        lease.cover_left_seconds, timing.max_cover_seconds
+                    ),
+                )?;
+            }
+            None => row(f, "Grace", grace)?,
+        }
+        let kubelet = self.kubelet.as_ref().map(|check| match &check.error {
+            None => format!("healthy {} ago", check.checked_seconds_ago),
+            Some(why) => format!("unhealthy {} ago: {why}", check.checked_seconds_ago),
+        });
+        row_if(f, "Kubelet", kubelet)?;
+        row_if(f, "Node", self.node.map(name_of))?;
+        let (age, ride) = (timing.renew_at_age_seconds, timing.ride_through_seconds);
+        row(
+            f,
+            "Pace",
+            format!(
+                "renews at age {age} to ride through {ride}, {}",
+                timing.pace
+            ),
+        )?;
+        row_if(
+            f,
+            "Next attempt",
+            self.next_attempt_in_seconds
+                .map(|wait| format!("in {wait}")),
+        )?;
+        let watch = self
+            .watch
+            .path
+            .as_ref()
+            .map_or("not open".into(), |path| format!("on {path}"));
+        let trouble = self
+            .watch
+            .error
+            .as_ref()
+            .map(|why| format!("; the last one ended: {why}"))
+            .unwrap_or_default();
+        row(f, "Watch", watch + &trouble)?;
+        row_if(
+            f,
+            "Clock",
+            self.last_clock_step
+                .as_ref()
+                .map(|step| format!("stepped by {} at {:.0}", step.by_seconds, step.at)),
+        )?;
+
+        let width = self
+            .paths
+            .iter()
+            .map(|path| path.address.to_string().len())
+            .max()
+            .unwrap_or_default();
+        for (index, path) in self.paths.iter().enumerate() {
+            let line = format!(
+                "{:<width$}  {:<10}  {}",
+                path.address.to_string(),
+                name_of(path.source),
+                path.doings()
+            );
+            row(f, if index == 0 { "Paths" } else { "" }, line)?;
+        }
+        let ongoing = self
+            .ongoing_outage
+            .iter()
+            .map(|outage| format!("{:.0}  ongoing: {outage}", outage.started));
+        let past = self
+            .outages
+            .iter()
+            .rev()
+            .map(|outage| format!("{:.0}  {outage}", outage.started));
+        let mut outages = ongoing.chain(past);
+        row(f, "Outages", outages.next().unwrap_or("none".into()))?;
+        outages.try_for_each(|line| row(f, "", line))
+    }
+}
+
+impl PathStatus {
+    fn doings(&self) -> String {
+        let last = self.last_attempt.as_ref().map(|last| {
+            let why = last
+                .error
+                .as_ref()
+                .map(|why| format!(": {why}"))
+                .unwrap_or_default();
+            format!("{} {} ago{why}", name_of(last.result), last.seconds_ago)
+        });
+        let in_flight = (self.in_flight > 0).then(|| format!("{} in flight", self.in_flight));
+        let held = self
+            .retry_after_seconds
+            .map(|wait| format!("Retry-After holds for {wait}"));
+        let latency = self
+            .write_latency_seconds
+            .map(|latency| format!("writes take {latency}"));
+        let parts: Vec<_> = [last, in_flight, held, latency]
+            .into_iter()
+            .flatten()
+            .collect();
+        if parts.is_empty() {
+            "not used yet".into()
+        } else {
+            parts.join("; ")
+        }
+    }
+}

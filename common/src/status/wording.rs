@@ -1,0 +1,109 @@
+//! The words for each state, shared by the status, the logs and Events.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::{GraceSource, HeartbeatStatus, NotRenewing, Outage, Pace, Writer};
+
+/// The name that a variant has in the JSON, for metric labels and tables.
+pub fn name_of(variant: impl Serialize) -> String {
+    serde_json::to_value(variant)
+        .ok()
+        .and_then(|name| name.as_str().map(str::to_owned))
+        .unwrap_or_default()
+}
+
+impl HeartbeatStatus {
+    pub(crate) fn summarise(&self) -> String {
+        let Some(lease) = &self.lease else {
+            return match self.not_renewing {
+                Some(reason @ (NotRenewing::Disabled | NotRenewing::LeaseMissing)) => {
+                    format!("Not renewing: {reason}.")
+                }
+                _ => "No API server has answered yet, so the Lease's age is unknown.".into(),
+            };
+        };
+        let (age, left) = (lease.age_seconds, lease.grace_left_seconds);
+        let is_overdue = age.0 > self.timing.renew_at_age_seconds.0 + 1.0;
+        match (self.not_renewing, &self.ongoing_outage) {
+            (Some(reason), _) => format!(
+                "Not renewing: {reason}. The Lease is {age} old, with {left} of grace left."
+            ),
+            _ if self.fresh_but_unknown => {
+                "Lease fresh, node Unknown: the controller manager's view is stale, or the \
+                kubelet has yet to post its status. Renewing cannot help with either."
+                    .into()
+            }
+            _ if is_overdue => format!(
+                "No renewal is getting through. The Lease is {age} old, with {left} of grace left."
+            ),
+            (None, Some(outage)) => format!(
+                "Covering for the kubelet, which has not renewed for {}. The cover ends in {}.",
+                outage.kubelet_silent_seconds, lease.cover_left_seconds
+            ),
+            _ if lease.ahead_of_clock_seconds.0 >= 1.0 => format!(
+                "The clock is {} behind the Lease, so only Holdfast's renewals count. It renewed {age} ago.",
+                lease.ahead_of_clock_seconds
+            ),
+            (None, None) => format!("All is well: {} renewed the Lease {age} ago.", lease.writer),
+        }
+    }
+}
+
+impl fmt::Display for NotRenewing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Disabled => "heartbeat.mode is disabled",
+            Self::Observing => "heartbeat.mode is observe",
+            Self::LeaseMissing => "the node has no Lease, and only the kubelet creates it",
+            Self::KubeletUnhealthy => "the kubelet fails its health check",
+            Self::CoverSpent => "the kubelet has not renewed the Lease itself within maxCover",
+        })
+    }
+}
+
+impl fmt::Display for Writer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Kubelet => "the kubelet",
+            Self::Holdfast => "Holdfast",
+        })
+    }
+}
+
+impl fmt::Display for Pace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Configured => "as configured",
+            Self::Careful => {
+                "earlier than configured, since a recent outage used over half the grace period"
+            }
+            Self::Throttled => "later than configured, since API servers asked to slow down",
+        })
+    }
+}
+
+impl fmt::Display for GraceSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Configured => "configured",
+            Self::AssumedFromVersion => "assumed from the Kubernetes version",
+            Self::AssumedUntilVersionIsKnown => "assumed until the Kubernetes version is known",
+        })
+    }
+}
+
+impl fmt::Display for Outage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "kubelet silent for {}, Lease for at most {}, margin {}; renewals by Holdfast: {}, attempts: {}",
+            self.kubelet_silent_seconds,
+            self.longest_silence_seconds,
+            self.margin_seconds,
+            self.renewals,
+            self.attempts
+        )
+    }
+}
