@@ -1,5 +1,15 @@
 //! The drivers that carry out the decisions of `holdfast_common`, and the command line.
 
+pub mod api;
+pub mod cli;
 pub mod clock;
+pub mod cluster;
+pub mod config;
 pub mod drain;
+pub mod files;
+pub mod heartbeat;
+pub mod logging;
+pub mod plain_http;
+pub mod run;
+pub mod status;
 pub mod store;

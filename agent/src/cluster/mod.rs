@@ -1,0 +1,92 @@
+//! What the agent follows in the cluster besides its Lease. None of it grows with the cluster.
+
+mod follow;
+mod survey;
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use holdfast_common::config::{Config, Endpoint};
+use holdfast_common::heartbeat::Event;
+use holdfast_common::status::Readiness;
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use tokio::sync::watch;
+
+use self::follow::follow;
+pub use self::survey::{survey, survey_regularly};
+use crate::config::Settings;
+use crate::heartbeat::Handle;
+
+pub const ENDPOINT_SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
+
+/// Tells the heartbeat each API server's address, for as long as `api.discover` is on.
+pub async fn follow_api_servers(
+    client: kube::Client,
+    heartbeat: Handle,
+    mut config: watch::Receiver<Arc<Config>>,
+) {
+    while config.wait_for(|config| config.api.discover).await.is_ok() {
+        let seen = |slice| heartbeat.tell(Event::Discovered(api_servers(&slice)));
+        tokio::select! {
+            () = follow(&client, ENDPOINT_SLICES, "kubernetes", &heartbeat, seen) => {}
+            _ = config.wait_for(|config| !config.api.discover) => {}
+        }
+    }
+}
+
+pub fn api_servers(slice: &EndpointSlice) -> Vec<Endpoint> {
+    let https = slice
+        .ports
+        .iter()
+        .flatten()
+        .find(|port| port.name.as_deref() == Some("https"));
+    let Some(port) = https.and_then(|port| u16::try_from(port.port?).ok()) else {
+        return Vec::new();
+    };
+    let ready = slice.endpoints.iter().filter(|endpoint| {
+        endpoint.conditions.as_ref().and_then(|state| state.ready) != Some(false)
+    });
+    let addresses = ready.filter_map(|endpoint| endpoint.addresses.first()?.parse::<IpAddr>().ok());
+    addresses
+        .map(|address| SocketAddr::new(address, port).into())
+        .collect()
+}
+
+/// Passes this node's labels to the config, its condition to the heartbeat, and all of it to the drain.
+pub async fn follow_node(
+    client: kube::Client,
+    node_name: String,
+    heartbeat: Handle,
+    settings: Settings,
+    published: watch::Sender<Option<Arc<Node>>>,
+) {
+    let seen = |mut node: Node| {
+        node.metadata.managed_fields = None;
+        if let Some(status) = &mut node.status {
+            status.images = None;
+        }
+        // The override comes first, so that the drain never sees the Node under the wrong config.
+        settings.labels_seen(node.metadata.labels.clone().unwrap_or_default());
+        if let Some(readiness) = readiness(&node) {
+            heartbeat.tell(Event::NodeSeen(readiness));
+        }
+        published.send_replace(Some(Arc::new(node)));
+    };
+    follow(&client, "/api/v1/nodes", &node_name, &heartbeat, seen).await;
+}
+
+fn readiness(node: &Node) -> Option<Readiness> {
+    let ready = node
+        .status
+        .as_ref()?
+        .conditions
+        .as_ref()?
+        .iter()
+        .find(|condition| condition.type_ == "Ready")?;
+    Some(match ready.status.as_str() {
+        "True" => Readiness::Ready,
+        "False" => Readiness::NotReady,
+        _ => Readiness::Unknown,
+    })
+}

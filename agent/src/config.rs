@@ -1,0 +1,159 @@
+//! Reads the config file: to check it, to start, and again whenever it changes.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use holdfast_common::config::{Config, ConfigFile, Labels, LastGood, LiveConfig};
+use holdfast_common::status::ConfigStatus;
+use holdfast_common::text::printable;
+use tokio::sync::watch;
+
+use crate::files;
+use crate::store::{Record, Store};
+
+/// How long a start with a broken file waits for the store's last good one.
+const STORE_PATIENCE: Duration = Duration::from_secs(5);
+
+impl Record for LastGood {
+    const KEY: &'static str = "config";
+    const VERSION: u32 = 1;
+}
+
+/// `holdfast check-config`.
+pub fn check(path: &Path) -> anyhow::Result<()> {
+    let bytes = if path == Path::new("-") {
+        Ok(files::read_capped(io::stdin())?)
+    } else {
+        files::content(path)
+    };
+    let file = bytes.and_then(|bytes| ConfigFile::parse(&bytes).map_err(|error| error.to_string()));
+    let file = file.map_err(|why| anyhow!("{}: {why}", path.display()))?;
+    let mut out = io::stdout().lock();
+    write!(
+        out,
+        "# The config is valid. Its settings:\n{}",
+        serde_saphyr::to_string(file.for_node(&Labels::new()).0)?
+    )?;
+    for (name, config) in file.overrides() {
+        write!(
+            out,
+            "---\n# Where the override {} applies:\n{}",
+            printable(name),
+            serde_saphyr::to_string(config)?
+        )?;
+    }
+    Ok(())
+}
+
+/// The config of the running agent.
+#[derive(Clone)]
+pub struct Settings {
+    live: watch::Sender<LiveConfig>,
+    in_force: watch::Sender<Arc<Config>>,
+    /// The file, and what it held at the start.
+    source: Option<(PathBuf, files::Content)>,
+}
+
+impl Settings {
+    /// Touches the store only if the file is bad, to start on the last good one.
+    pub async fn load(path: Option<PathBuf>, store: &Store) -> anyhow::Result<Self> {
+        let name = path.as_ref().map(|path| path.display().to_string());
+        let content = path.as_deref().map_or(Ok(Vec::new()), files::content);
+        let started = content.clone().and_then(|bytes| {
+            LiveConfig::start(name.clone(), &bytes).map_err(|error| error.to_string())
+        });
+        let live = match started {
+            Ok(live) => live,
+            Err(why) => {
+                let stored = tokio::time::timeout(STORE_PATIENCE, store.load::<LastGood>())
+                    .await
+                    .ok()
+                    .flatten();
+                let live = stored.and_then(|stored| {
+                    LiveConfig::start(name.clone(), stored.text.as_bytes()).ok()
+                });
+                let mut live =
+                    live.with_context(|| format!("{}: {why}", name.unwrap_or_default()))?;
+                tracing::error!(
+                    why,
+                    "the config file is refused; starting on the last good one"
+                );
+                live.edited(Err(why));
+                live
+            }
+        };
+        let in_force = watch::Sender::new(Arc::new(live.in_force()));
+        Ok(Self {
+            live: watch::Sender::new(live),
+            in_force,
+            source: path.map(|path| (path, content)),
+        })
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Arc<Config>> {
+        self.in_force.subscribe()
+    }
+
+    pub fn status(&self) -> ConfigStatus {
+        self.live.borrow().status()
+    }
+
+    pub fn labels_seen(&self, labels: Labels) {
+        self.update(|live| live.labels_seen(labels));
+    }
+
+    fn update(&self, change: impl FnOnce(&mut LiveConfig)) {
+        self.live.send_modify(change);
+        let config = self.live.borrow().in_force();
+        if **self.in_force.borrow() != config {
+            self.in_force.send_replace(Arc::new(config));
+        }
+    }
+
+    /// Applies each edit of the file, and keeps the last good one in the store.
+    pub async fn follow(self, store: Store) {
+        let Some((path, content)) = self.source.clone() else {
+            return;
+        };
+        tokio::join!(self.apply_edits(path, content), self.keep_last_good(store));
+    }
+
+    async fn apply_edits(&self, path: PathBuf, content: files::Content) {
+        let (paths, mut known) = ([path], vec![content]);
+        loop {
+            known = files::changed(&paths, &known).await;
+            self.update(
+                |live| match live.edited(known[0].as_deref().map_err(Clone::clone)) {
+                    Some(why) => tracing::error!(
+                        why,
+                        "the config edit is refused; the last good config stays in force"
+                    ),
+                    None => tracing::info!("the config was reloaded"),
+                },
+            );
+            let waiting = self.status().needs_restart;
+            if !waiting.is_empty() {
+                tracing::warn!(
+                    keys = waiting.join(", "),
+                    "these keys take effect at the next restart"
+                );
+            }
+        }
+    }
+
+    async fn keep_last_good(&self, store: Store) {
+        if let Some(stored) = store.load().await {
+            self.update(|live| live.recall(stored));
+        }
+        let mut live = self.live.subscribe();
+        loop {
+            let last_good = live.borrow_and_update().last_good();
+            // The store reports its own trouble.
+            let _ = store.save(&last_good).await;
+            let _ = live.changed().await;
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Accepts connections on a status port, and cuts off those that are slow or too large.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinHandle;
+
+use super::{Sources, routes};
+
+const CONNECTION_DEADLINE: Duration = Duration::from_secs(5);
+const LARGEST_REQUEST: usize = 16 << 10;
+const MOST_CONNECTIONS: usize = 64;
+
+pub async fn serve(listener: TcpListener, sources: Arc<Sources>) {
+    let mut open: VecDeque<JoinHandle<()>> = VecDeque::new();
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            // Out of file descriptors, most likely. Some will be free soon.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        open.retain(|connection| !connection.is_finished());
+        // The oldest makes way, so that idle connections cannot lock the liveness probe out.
+        if open.len() >= MOST_CONNECTIONS {
+            open.pop_front().inspect(JoinHandle::abort);
+        }
+        open.push_back(tokio::spawn(answer(stream, sources.clone())));
+    }
+}
+
+async fn answer(stream: TcpStream, sources: Arc<Sources>) {
+    let service = service_fn(|request| {
+        std::future::ready(Ok::<_, Infallible>(routes::respond(&request, &sources)))
+    });
+    let mut http = http1::Builder::new();
+    http.keep_alive(false)
+        .half_close(true)
+        .max_buf_size(LARGEST_REQUEST);
+    let _ = tokio::time::timeout(
+        CONNECTION_DEADLINE,
+        http.serve_connection(TokioIo::new(stream), service),
+    )
+    .await;
+}
