@@ -1,6 +1,8 @@
 //! What Holdfast is tested on: a real Kubernetes on one machine, with faults on demand.
 
+pub mod agent;
 mod command;
 pub mod digest;
+pub mod heartbeat;
 pub mod lab;
 pub mod programs;

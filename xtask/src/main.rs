@@ -1,6 +1,7 @@
 //! Commands for working on Holdfast: `cargo xtask --help`.
 
 mod cargo;
+mod demo;
 mod kubernetes;
 mod lab;
 mod test;
@@ -11,6 +12,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Show Holdfast at work on a real control plane
+    Demo(demo::Args),
     /// Run a local cluster until Ctrl-C, and print its kubeconfig
     Lab(lab::Args),
     /// Fetch the lab's programs, build, and run every test
@@ -19,6 +22,7 @@ enum Task {
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
+        Task::Demo(args) => demo::run(args),
         Task::Lab(args) => lab::run(args),
         Task::Test(args) => test::run(args),
     }
