@@ -1,16 +1,33 @@
-//! Carries out the drain.
+//! Carries out the drain: feeds events to the state machine, and makes the calls that it asks for.
 
 pub mod cli;
+mod cluster;
+mod facts;
+mod scan;
+mod sight;
+mod telemetry;
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
+use futures::stream::{self, BoxStream, FuturesUnordered};
+use futures::{FutureExt, StreamExt};
 use holdfast_common::config::Config;
-use holdfast_common::drain::DrainStatus;
+use holdfast_common::drain::{
+    Action, Answer, Call, Drain, DrainStatus, Event, Failure, Journal, PodChange,
+};
 use holdfast_common::time::BootId;
 use k8s_openapi::api::core::v1::Node;
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use crate::store::Store;
+use self::cluster::{Cluster, within};
+use self::telemetry::Telemetry;
+use crate::clock;
+use crate::store::{Record, Store};
+
+/// `/status` is rebuilt at most this often, however many replies come in.
+const STATUS_INTERVAL: std::time::Duration = std::time::Duration::from_millis(100);
 
 /// What the agent lends to the drain.
 pub struct Context {
@@ -26,7 +43,142 @@ pub struct Context {
     pub status: watch::Sender<Option<DrainStatus>>,
 }
 
+#[derive(Serialize, Deserialize)]
+struct StoredJournal {
+    boot_id: BootId,
+    journal: Journal,
+}
+
+impl Record for StoredJournal {
+    const KEY: &'static str = "drain-journal";
+    const VERSION: u32 = 1;
+}
+
 /// Answers drain requests until it is dropped.
-pub async fn run(_context: Context) {
-    std::future::pending().await
+pub async fn run(mut context: Context) {
+    let cluster = Cluster::new(
+        context.client.clone(),
+        &context.node_name,
+        &context.namespace,
+    );
+    let mut telemetry = Telemetry::new(cluster.clone());
+    let Some(mut drain) = start(&mut context).await else {
+        return;
+    };
+    let mut calls = FuturesUnordered::new();
+    let mut pods: BoxStream<'static, PodChange> = stream::pending().boxed();
+    let mut status_due = None;
+    let mut event = Event::Wake;
+    loop {
+        let now = clock::uptime();
+        for action in drain.handle(now, event) {
+            match action {
+                Action::Call(id, call) => {
+                    let reply = perform(&context, &cluster, call);
+                    calls.push(reply.map(move |result| Event::Reply(id, result)));
+                }
+                Action::WatchPods(true) => pods = cluster.watch_pods(),
+                Action::WatchPods(false) => pods = stream::pending().boxed(),
+                Action::Notice(notice) => telemetry.tell(notice, context.node.borrow().as_deref()),
+            }
+        }
+        // An idle drain sets no timer.
+        if drain.next_wake().is_none() && calls.is_empty() {
+            status_due = None;
+            publish(&drain, &context);
+        } else {
+            status_due.get_or_insert(now + STATUS_INTERVAL);
+        }
+        event = loop {
+            tokio::select! {
+                Some(reply) = calls.next() => break reply,
+                Some(change) = pods.next() => break Event::Pods(change),
+                Ok(()) = context.config.changed() => {
+                    break Event::Config(context.config.borrow_and_update().drain.clone());
+                }
+                Ok(()) = context.node.changed() => {
+                    if let Some(node) = context.node.borrow_and_update().as_deref() {
+                        break Event::Node(facts::node(node));
+                    }
+                }
+                () = clock::sleep_until(drain.next_wake()) => break Event::Wake,
+                () = clock::sleep_until(status_due) => {
+                    status_due = None;
+                    publish(&drain, &context);
+                }
+                () = telemetry.send_events() => {}
+            }
+        };
+    }
+}
+
+/// `None` if the agent ends before it has read its Node.
+async fn start(context: &mut Context) -> Option<Drain> {
+    let stored = context.store.load::<StoredJournal>().await;
+    let node = context.node.wait_for(Option::is_some).await.ok()?.clone()?;
+    let config = context.config.borrow_and_update().drain.clone();
+    let Context {
+        node_name,
+        namespace,
+        ..
+    } = &context;
+    let mut drain = Drain::new(
+        node_name,
+        namespace,
+        config,
+        facts::node(&node),
+        fastrand::u64(..),
+    );
+    if let Some(StoredJournal { boot_id, journal }) = stored {
+        let journal = if boot_id == context.boot_id {
+            journal
+        } else {
+            journal.after_reboot()
+        };
+        drain.resume(journal, clock::uptime());
+    }
+    Some(drain)
+}
+
+fn perform(
+    context: &Context,
+    cluster: &Cluster,
+    call: Call,
+) -> BoxFuture<'static, Result<Answer, Failure>> {
+    let config = context.config.borrow().clone();
+    let (cluster, store, boot_id) = (
+        cluster.clone(),
+        context.store.clone(),
+        context.boot_id.clone(),
+    );
+    let deadline = call.deadline(&config.drain);
+    let reply = async move {
+        let Call::Save(journal) = call else {
+            return cluster.perform(call, &config).await;
+        };
+        let saved = match journal {
+            Some(journal) => {
+                store
+                    .save(&StoredJournal {
+                        boot_id,
+                        journal: *journal,
+                    })
+                    .await
+            }
+            None => store.remove::<StoredJournal>().await,
+        };
+        saved.map(|()| Answer::Done).map_err(Failure::without_reply)
+    };
+    match deadline {
+        Some(deadline) => within(deadline, reply).boxed(),
+        None => reply.boxed(),
+    }
+}
+
+fn publish(drain: &Drain, context: &Context) {
+    let status = drain.status();
+    telemetry::set_gauges(status.as_ref());
+    context
+        .status
+        .send_if_modified(|shown| std::mem::replace(shown, status) != *shown);
 }

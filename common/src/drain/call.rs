@@ -220,6 +220,6 @@ pub enum Notice {
     Evicted,
     Refused(RefusalKind),
     CloudError(CloudErrorClass),
-    /// A slot was held for this long.
-    Moved(Duration),
+    /// A volume move ended, and gave its slot back.
+    Moved,
 }

@@ -25,7 +25,6 @@ pub struct Move {
     pub wave: Wave,
     /// The journal's revision that first holds this move.
     revision: u64,
-    began: Uptime,
     departures: Vec<Departure>,
     /// `None` until all pods have stopped.
     transfers: Option<Vec<Transfer>>,
@@ -147,7 +146,7 @@ impl Moves {
         let mut moves = Self::default();
         for MoveRecord { wave, pods } in records {
             let departures = pods.into_iter().map(|pod| Departure::resumed(pod, now));
-            moves.start(wave, departures.collect(), 0, now);
+            moves.start(wave, departures.collect(), 0);
         }
         moves
     }
@@ -164,11 +163,10 @@ impl Moves {
         self.0.iter().map(record).collect()
     }
 
-    pub fn start(&mut self, wave: Wave, departures: Vec<Departure>, revision: u64, now: Uptime) {
+    pub fn start(&mut self, wave: Wave, departures: Vec<Departure>, revision: u64) {
         self.0.push(Move {
             wave,
             revision,
-            began: now,
             departures,
             transfers: None,
         });
@@ -197,7 +195,7 @@ impl Moves {
             if one.is_over() {
                 progress.pods_moved += one.departures.len() as u32;
                 if one.takes_slot() {
-                    agenda.notify(Notice::Moved(agenda.now.since(one.began)));
+                    agenda.notify(Notice::Moved);
                     progress.slots_freed += 1;
                     progress.clean_moves += u32::from(one.transfers().all(|t| t.clean));
                 }

@@ -428,8 +428,7 @@ impl Drain {
             .map(|(wave, pods)| (wave, pods.into_iter().map(departure).collect()))
             .collect();
         for (wave, departures) in groups {
-            self.moves
-                .start(wave, departures, self.scribe.touch(), self.agenda.now);
+            self.moves.start(wave, departures, self.scribe.touch());
         }
     }
 

@@ -1,0 +1,153 @@
+//! `holdfast drain`: asks the agents for drains, and follows them. It evicts nothing itself.
+
+mod display;
+mod dry_run;
+mod follow;
+mod progress;
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use futures::future::join_all;
+use holdfast_common::drain::{Options, Selector};
+use holdfast_common::text::printable;
+use holdfast_common::time::{BadSpan, Span};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+
+use self::display::Display;
+use super::cluster::{Cluster, within};
+use super::facts;
+
+const CALL_DEADLINE: Duration = Duration::from_secs(20);
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The nodes to drain. They take turns by `maxDrainingNodes`.
+    #[arg(required = true, value_name = "NODE", value_parser = node_name)]
+    nodes: Vec<String>,
+    /// Print the waves and what would block them, and change nothing.
+    #[arg(long, conflicts_with_all = ["cancel", "no_wait"])]
+    dry_run: bool,
+    /// Withdraw the request, and lift the cordon if Holdfast set it.
+    #[arg(long, conflicts_with_all = ["force", "delete_emptydir_data", "grace_period", "timeout", "pod_selector"])]
+    cancel: bool,
+    /// Return as soon as the agent has taken the request.
+    #[arg(long)]
+    no_wait: bool,
+    /// Also evict pods that no controller will replace.
+    #[arg(long)]
+    force: bool,
+    /// Also evict pods with an emptyDir volume, whose data is lost.
+    #[arg(long)]
+    delete_emptydir_data: bool,
+    /// Accepted for scripts written for kubectl. DaemonSet pods always stay.
+    #[arg(long)]
+    ignore_daemonsets: bool,
+    /// Seconds that each pod has to stop. If negative, the pod's own time applies.
+    #[arg(long, value_name = "SECONDS", allow_negative_numbers = true)]
+    grace_period: Option<i32>,
+    /// Fail this long after the node got its turn; 0 means never [default: drain.timeout]
+    #[arg(long, value_name = "DURATION", value_parser = timeout)]
+    timeout: Option<Span>,
+    /// Evict only the pods that match this label selector.
+    #[arg(long, value_name = "SELECTOR")]
+    pod_selector: Option<Selector>,
+    /// The kubeconfig to use [default: as kubectl]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use.
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+/// The name goes into a field selector.
+fn node_name(text: &str) -> Result<String, &'static str> {
+    let name = text.strip_prefix("node/").unwrap_or(text);
+    let fits = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
+    let valid = name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(fits);
+    valid
+        .then(|| name.into())
+        .ok_or("a node's name has lower-case letters, digits, '-' and '.'")
+}
+
+fn timeout(text: &str) -> Result<Span, BadSpan> {
+    if text == "0" {
+        Ok(Span::default())
+    } else {
+        text.parse()
+    }
+}
+
+impl Args {
+    fn options(&self) -> Options {
+        Options {
+            force: self.force,
+            delete_empty_dir_data: self.delete_emptydir_data,
+            grace_period: self
+                .grace_period
+                .and_then(|seconds| seconds.try_into().ok()),
+            timeout: self.timeout,
+            pod_selector: self.pod_selector.clone(),
+        }
+    }
+
+    async fn connect(&self) -> anyhow::Result<kube::Client> {
+        let choice = KubeConfigOptions {
+            context: self.context.clone(),
+            ..Default::default()
+        };
+        let mut config = match (&self.kubeconfig, &self.context) {
+            (Some(path), _) => {
+                let file = Kubeconfig::read_from(path)?;
+                kube::Config::from_custom_kubeconfig(file, &choice).await?
+            }
+            (None, Some(_)) => kube::Config::from_kubeconfig(&choice).await?,
+            (None, None) => kube::Config::infer().await?,
+        };
+        config.proxy_url = None;
+        Ok(config.try_into()?)
+    }
+}
+
+async fn call<T>(call: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
+    Ok(within(CALL_DEADLINE, async { call.await.map_err(facts::failure) }).await?)
+}
+
+pub async fn run(mut args: Args) -> anyhow::Result<ExitCode> {
+    let client = args.connect().await.context("cannot find the cluster")?;
+    args.nodes.sort();
+    args.nodes.dedup();
+    let options = args.options();
+    // A misspelt name must stop the command before it has drained the other nodes.
+    let mut nodes = Vec::new();
+    for name in &args.nodes {
+        let cluster = Cluster::new(client.clone(), name, "");
+        let view = call(cluster.read_node()).await;
+        let view = view.map_err(|error| {
+            anyhow!("cannot read node {name}: {}", printable(&error.to_string()))
+        })?;
+        nodes.push((cluster, view));
+    }
+
+    let display = RefCell::new(Display::on_stdout());
+    let outcomes = join_all(nodes.iter().map(async |(cluster, view)| {
+        let outcome = if args.dry_run {
+            dry_run::print(cluster, &options, &display).await
+        } else if args.cancel {
+            follow::cancel(cluster, view, !args.no_wait).await
+        } else {
+            follow::drain(cluster, view, &options, !args.no_wait, &display).await
+        };
+        display.borrow_mut().conclude(&cluster.node, &outcome);
+        outcome.is_ok()
+    }));
+    let all_well = outcomes.await.into_iter().all(|well| well);
+    Ok(if all_well {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}

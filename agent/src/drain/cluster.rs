@@ -1,0 +1,276 @@
+//! The drain's calls to the API. Each is made once: the state machine decides about retries.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use holdfast_common::config::Config;
+use holdfast_common::drain::{
+    Answer, CORDON_ANNOTATION, Call, CordonChange, Failure, LEASE_LABEL, LeaseWrite, NodePatch,
+    NodeView, ObjectName, PodChange, STATUS_ANNOTATION, THROTTLED_ANNOTATION, Uid, Volume,
+};
+use holdfast_common::time::Span;
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Event, Node, PersistentVolume, PersistentVolumeClaim, Pod};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::api::storage::v1::{CSIDriver, VolumeAttachment};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::api::{DeleteParams, EvictParams, ListParams, Patch, Preconditions};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde_json::{Value, json};
+
+use super::facts::{self, failure};
+use super::scan::scan;
+use super::sight::{Sight, keep_in_sight};
+use crate::clock;
+
+/// The cluster, as it concerns one node.
+#[derive(Clone)]
+pub struct Cluster {
+    client: Client,
+    pub node: String,
+    /// Where the Leases are.
+    namespace: String,
+}
+
+pub async fn within<T>(
+    deadline: Duration,
+    call: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    let late = || Failure::without_reply(format!("no reply in {}", Span::rounded(deadline)));
+    tokio::time::timeout(deadline, call)
+        .await
+        .unwrap_or_else(|_| Err(late()))
+}
+
+impl Cluster {
+    pub fn new(client: Client, node: &str, namespace: &str) -> Self {
+        Self {
+            client,
+            node: node.into(),
+            namespace: namespace.into(),
+        }
+    }
+
+    fn all<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
+        Api::all(self.client.clone())
+    }
+
+    fn inside<K>(&self, namespace: &str) -> Api<K>
+    where
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+    {
+        Api::namespaced(self.client.clone(), namespace)
+    }
+
+    fn on_this_node(&self) -> String {
+        format!("spec.nodeName={}", self.node)
+    }
+
+    pub async fn perform(&self, call: Call, config: &Config) -> Result<Answer, Failure> {
+        let scan_timeout = config.api.scan_timeout;
+        let answer = match call {
+            Call::Save(_) => unreachable!("the journal goes to the store"),
+            Call::ScanPods => {
+                let params = ListParams::default().fields(&self.on_this_node());
+                let keep = |pod| Some(facts::pod(pod));
+                return scan(self.all(), params, scan_timeout, keep)
+                    .await
+                    .map(Answer::Pods);
+            }
+            Call::ScanAttachments => {
+                // The API server cannot select VolumeAttachments by node.
+                let keep = |found: VolumeAttachment| {
+                    (found.spec.node_name == self.node).then(|| facts::attachment(found))
+                };
+                let found = scan(self.all(), ListParams::default(), scan_timeout, keep).await;
+                return found.map(Answer::Attachments);
+            }
+            Call::PatchNode(patch) => self.answer_on_node(patch).await.map(Answer::Node),
+            Call::ReadClaim(claim) => self.attached_volume(&claim).await.map(Answer::Volume),
+            Call::ReadDaemonSet(ObjectName { namespace, name }) => {
+                let found = self
+                    .inside::<DaemonSet>(&namespace)
+                    .get_metadata_opt(&name)
+                    .await;
+                found.map(|found| Answer::Exists(found.is_some()))
+            }
+            Call::ListBudgets { namespace } => {
+                let api = self.inside::<PodDisruptionBudget>(&namespace);
+                let list = api.list(&ListParams::default()).await;
+                list.map(|list| Answer::Budgets(list.into_iter().map(facts::budget).collect()))
+            }
+            Call::Evict {
+                pod,
+                uid,
+                grace_period,
+            } => self.evict(&pod, uid, grace_period).await,
+            Call::ReadPod(ObjectName { namespace, name }) => {
+                let found = self.inside::<Pod>(&namespace).get_opt(&name).await;
+                found.map(|found| Answer::Pods(found.into_iter().map(facts::pod).collect()))
+            }
+            Call::FindPods {
+                namespace,
+                selector,
+            } => {
+                let params = ListParams::default()
+                    .labels(&selector.to_string())
+                    .match_any();
+                let list = self.inside::<Pod>(&namespace).list(&params).await;
+                list.map(|list| Answer::Pods(list.into_iter().map(facts::pod).collect()))
+            }
+            Call::ReadAttachment(name) => {
+                let found = self.all::<VolumeAttachment>().get_opt(&name).await;
+                found.map(|it| Answer::Attachments(it.into_iter().map(facts::attachment).collect()))
+            }
+            Call::ListLeases => {
+                let list = self
+                    .leases()
+                    .list(&ListParams::default().labels(LEASE_LABEL))
+                    .await;
+                list.map(|list| Answer::Leases(list.into_iter().filter_map(facts::lease).collect()))
+            }
+            Call::WriteLease(write) => self.write_lease(write).await.map(Answer::Version),
+            Call::DeleteLease { lease, version } => {
+                let only_if = Preconditions {
+                    resource_version: Some(version),
+                    uid: None,
+                };
+                let params = DeleteParams::default().preconditions(only_if);
+                self.leases()
+                    .delete(&lease.to_string(), &params)
+                    .await
+                    .map(|_| Answer::Done)
+            }
+        };
+        answer.map_err(failure)
+    }
+
+    pub fn watch_pods(&self) -> BoxStream<'static, PodChange> {
+        let sights = keep_in_sight(self.all::<Pod>(), self.on_this_node(), facts::pod);
+        let changes = sights.map(|sight| match sight {
+            Sight::Listed(pods) => PodChange::Listed(pods),
+            Sight::Changed(pod) => PodChange::Changed(Box::new(pod)),
+            Sight::Deleted(pod) => PodChange::Deleted(pod.uid),
+            Sight::Interrupted(failure) => PodChange::Interrupted(failure),
+        });
+        changes.boxed()
+    }
+
+    pub fn watch_node(&self) -> BoxStream<'static, Sight<NodeView>> {
+        let fields = format!("metadata.name={}", self.node);
+        keep_in_sight(self.all::<Node>(), fields, |node| facts::node(&node))
+    }
+
+    pub async fn read_node(&self) -> kube::Result<NodeView> {
+        Ok(facts::node(&self.all::<Node>().get(&self.node).await?))
+    }
+
+    pub async fn patch_node(&self, patch: Value) -> kube::Result<NodeView> {
+        let nodes = self.all::<Node>();
+        Ok(facts::node(
+            &nodes
+                .patch(&self.node, &Default::default(), &Patch::Merge(patch))
+                .await?,
+        ))
+    }
+
+    async fn answer_on_node(&self, patch: NodePatch) -> kube::Result<NodeView> {
+        let mut body = json!({ "metadata": {
+            "resourceVersion": patch.version.to_string(),
+            "annotations": { STATUS_ANNOTATION: patch.status },
+        }});
+        if let Some(change) = patch.cordon {
+            let set = change == CordonChange::Set;
+            body["metadata"]["annotations"][CORDON_ANNOTATION] = json!(set.then_some("true"));
+            body["spec"] = json!({ "unschedulable": set.then_some(true) });
+        }
+        match self.patch_node(body).await {
+            Err(kube::Error::Api(status)) if status.is_conflict() => self.read_node().await,
+            other => other,
+        }
+    }
+
+    async fn attached_volume(&self, claim: &ObjectName) -> kube::Result<Option<Volume>> {
+        let claims = self.inside::<PersistentVolumeClaim>(&claim.namespace);
+        let bound = claims
+            .get_opt(&claim.name)
+            .await?
+            .and_then(|claim| claim.spec?.volume_name);
+        let Some(name) = bound.filter(|name| !name.is_empty()) else {
+            return Ok(None);
+        };
+        let persistent = self.all::<PersistentVolume>().get_opt(&name).await?;
+        let Some(volume) = persistent.as_ref().and_then(facts::volume) else {
+            return Ok(None);
+        };
+        // A driver attaches unless its CSIDriver object says otherwise.
+        let driver = self.all::<CSIDriver>().get_opt(&volume.driver).await?;
+        Ok(driver
+            .and_then(|driver| driver.spec.attach_required)
+            .unwrap_or(true)
+            .then_some(volume))
+    }
+
+    async fn evict(&self, pod: &ObjectName, uid: Uid, grace: Option<u32>) -> kube::Result<Answer> {
+        let options = DeleteParams {
+            grace_period_seconds: grace,
+            preconditions: Some(Preconditions {
+                uid: Some(uid.0),
+                resource_version: None,
+            }),
+            ..DeleteParams::default()
+        };
+        let params = EvictParams {
+            delete_options: Some(options),
+            ..EvictParams::default()
+        };
+        self.inside::<Pod>(&pod.namespace)
+            .evict(&pod.name, &params)
+            .await
+            .map(|_| Answer::Done)
+    }
+
+    fn leases(&self) -> Api<Lease> {
+        self.inside(&self.namespace)
+    }
+
+    async fn write_lease(&self, write: LeaseWrite) -> kube::Result<String> {
+        let name = write.id.to_string();
+        // A null removes the signal. A patch, unlike a replacement, never revives a deleted Lease.
+        let mut body = json!({
+            "metadata": { "name": name, "labels": { LEASE_LABEL: write.id.kind.as_str() } },
+            "spec": {
+                "holderIdentity": self.node,
+                "leaseDurationSeconds": write.duration.as_secs_f64().ceil() as u32,
+                "renewTime": MicroTime(clock::now().wall),
+            },
+        });
+        let signal = write.throttled.map(|signal| signal.to_string());
+        if signal.is_some() || write.version.is_some() {
+            body["metadata"]["annotations"] = json!({ THROTTLED_ANNOTATION: signal });
+        }
+        let written = if let Some(version) = write.version {
+            body["metadata"]["resourceVersion"] = version.into();
+            self.leases()
+                .patch(&name, &Default::default(), &Patch::Merge(body))
+                .await?
+        } else {
+            let lease = serde_json::from_value(body).map_err(kube::Error::SerdeError)?;
+            self.leases().create(&Default::default(), &lease).await?
+        };
+        Ok(written.resource_version().unwrap_or_default())
+    }
+
+    /// Kubernetes keeps the Events of Nodes in the namespace `default`.
+    pub async fn record(&self, event: &Event) -> Result<(), Failure> {
+        let events = self.inside::<Event>("default");
+        events
+            .create(&Default::default(), event)
+            .await
+            .map(drop)
+            .map_err(failure)
+    }
+}

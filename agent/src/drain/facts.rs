@@ -1,0 +1,272 @@
+//! Reduces Kubernetes objects to the facts that the state machine decides on.
+
+use std::time::Duration;
+
+use holdfast_common::drain::{
+    Attachment, Budget, CORDON_ANNOTATION, Cause, Controller, Failure, InTreeDisk, LeaseView,
+    Lifecycle, Mount, NodeView, OPTIONS_ANNOTATION, ObjectName, Pod, REQUEST_ANNOTATION,
+    Requirement, STATUS_ANNOTATION, Selector, THROTTLED_ANNOTATION, Test, Uid, Volume, VolumeError,
+    Wishes,
+};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::api::storage::v1 as storage;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::ResourceExt;
+use kube::core::Status;
+
+use crate::clock;
+
+const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
+const ZONE_LABELS: [&str; 2] = [
+    "failure-domain.beta.kubernetes.io/zone",
+    "topology.kubernetes.io/zone",
+];
+
+/// A pod's volume and a PersistentVolume spell these sources alike, but in different types.
+macro_rules! in_tree_disk {
+    ($source:expr, $zones:expr) => {{
+        let source = $source;
+        let aws = source.aws_elastic_block_store.as_ref();
+        let gce = source.gce_persistent_disk.as_ref();
+        let portworx = source.portworx_volume.as_ref();
+        let vsphere = source.vsphere_volume.as_ref();
+        (aws.map(|disk| InTreeDisk::Aws {
+            volume_id: &disk.volume_id,
+        }))
+        .or(source.azure_disk.as_ref().map(|disk| InTreeDisk::Azure {
+            disk_uri: &disk.disk_uri,
+        }))
+        .or(source.cinder.as_ref().map(|disk| InTreeDisk::Cinder {
+            volume_id: &disk.volume_id,
+        }))
+        .or(gce.map(|disk| InTreeDisk::Gce {
+            name: &disk.pd_name,
+            zones: $zones,
+        }))
+        .or(portworx.map(|disk| InTreeDisk::Portworx {
+            volume_id: &disk.volume_id,
+        }))
+        .or(vsphere.map(|disk| InTreeDisk::Vsphere {
+            path: &disk.volume_path,
+        }))
+        .map(Volume::from)
+    }};
+}
+
+pub fn node(node: &core::Node) -> NodeView {
+    let spec = node.spec.as_ref();
+    let annotation = |key| node.annotations().get(key).cloned();
+    let taints = spec
+        .and_then(|spec| spec.taints.as_ref())
+        .into_iter()
+        .flatten();
+    NodeView {
+        version: node
+            .resource_version()
+            .and_then(|text| text.parse().ok())
+            .unwrap_or_default(),
+        unschedulable: spec.and_then(|spec| spec.unschedulable).unwrap_or_default(),
+        own_cordon: annotation(CORDON_ANNOTATION).is_some(),
+        taints: taints.map(|taint| taint.key.clone()).collect(),
+        request: annotation(REQUEST_ANNOTATION),
+        options: annotation(OPTIONS_ANNOTATION),
+        status: annotation(STATUS_ANNOTATION),
+    }
+}
+
+pub fn pod(pod: core::Pod) -> Pod {
+    let name = ObjectName {
+        namespace: pod.namespace().unwrap_or_default(),
+        name: pod.name_any(),
+    };
+    let owner = pod
+        .owner_references()
+        .iter()
+        .find(|owner| owner.controller == Some(true));
+    let controller = owner.map(|owner| Controller {
+        kind: owner.kind.clone(),
+        name: owner.name.clone(),
+        uid: Uid(owner.uid.clone()),
+    });
+    let (spec, status) = (pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
+    let labels = pod.metadata.labels.unwrap_or_default();
+    let annotations = pod.metadata.annotations.unwrap_or_default();
+    let volumes = spec.volumes.unwrap_or_default();
+    let now = clock::now();
+    let age = status
+        .start_time
+        .as_ref()
+        .map(|start| now.wall.duration_since(start.0));
+    let age = age.map(|age| Duration::try_from(age).unwrap_or_default());
+    Pod {
+        uid: Uid(pod.metadata.uid.unwrap_or_default()),
+        node: spec.node_name,
+        created: pod
+            .metadata
+            .creation_timestamp
+            .map(|time| time.0)
+            .unwrap_or_default(),
+        controller,
+        priority: spec.priority.unwrap_or_default(),
+        lifecycle: lifecycle(&status),
+        terminating: pod.metadata.deletion_timestamp.is_some(),
+        mirror: annotations.contains_key(MIRROR_ANNOTATION),
+        has_empty_dir: volumes.iter().any(|volume| volume.empty_dir.is_some()),
+        runs_attacher: spec.containers.iter().any(is_attacher),
+        mounts: volumes
+            .iter()
+            .filter_map(|volume| mount(&name, volume))
+            .collect(),
+        wishes: Wishes::read(&labels, &annotations, age, now.uptime),
+        labels,
+        name,
+    }
+}
+
+fn lifecycle(status: &core::PodStatus) -> Lifecycle {
+    let mut conditions = status.conditions.iter().flatten();
+    match status.phase.as_deref() {
+        Some("Succeeded" | "Failed") => Lifecycle::Finished,
+        Some("Pending") | None => Lifecycle::Pending,
+        _ if conditions.any(|it| it.type_ == "Ready" && it.status == "True") => Lifecycle::Ready,
+        _ => Lifecycle::Unready,
+    }
+}
+
+fn is_attacher(container: &core::Container) -> bool {
+    let image = container.image.as_deref().unwrap_or_default();
+    container.name == "csi-attacher"
+        || image.contains("csi-attacher")
+        || image.contains("external-attacher")
+}
+
+fn mount(pod: &ObjectName, volume: &core::Volume) -> Option<Mount> {
+    if let Some(claim) = &volume.persistent_volume_claim {
+        Some(Mount::Claim(claim.claim_name.clone()))
+    } else if volume.ephemeral.is_some() {
+        Some(Mount::Ephemeral(format!("{}-{}", pod.name, volume.name)))
+    } else {
+        in_tree_disk!(volume, None).map(Mount::Disk)
+    }
+}
+
+/// `None` unless a CSI driver is in charge of it.
+pub fn volume(persistent: &core::PersistentVolume) -> Option<Volume> {
+    let spec = persistent.spec.as_ref()?;
+    let zones = ZONE_LABELS
+        .iter()
+        .find_map(|label| persistent.labels().get(*label));
+    let volume = match &spec.csi {
+        Some(csi) => Volume {
+            driver: csi.driver.clone(),
+            handle: csi.volume_handle.clone(),
+            ..Volume::default()
+        },
+        None => in_tree_disk!(spec, zones.map(String::as_str))?,
+    };
+    let mut modes = spec.access_modes.iter().flatten();
+    Some(Volume {
+        persistent_volume: Some(persistent.name_any()),
+        multi_attach: modes.any(|mode| mode == "ReadWriteMany" || mode == "ReadOnlyMany"),
+        ..volume
+    })
+}
+
+pub fn attachment(attachment: storage::VolumeAttachment) -> Attachment {
+    let error = |error: storage::VolumeError| VolumeError {
+        time: error.time.map(|time| time.0),
+        message: error.message.unwrap_or_default(),
+    };
+    let status = attachment.status.unwrap_or_default();
+    Attachment {
+        name: attachment.metadata.name.unwrap_or_default(),
+        persistent_volume: attachment.spec.source.persistent_volume_name,
+        attached: status.attached,
+        attach_error: status.attach_error.map(error),
+        detach_error: status.detach_error.map(error),
+    }
+}
+
+pub fn budget(budget: PodDisruptionBudget) -> Budget {
+    let (spec, status) = (
+        budget.spec.unwrap_or_default(),
+        budget.status.unwrap_or_default(),
+    );
+    // The API server allows nothing on a budget whose status lags.
+    let current = status.observed_generation >= budget.metadata.generation;
+    Budget {
+        name: budget.metadata.name.unwrap_or_default(),
+        selector: spec.selector.and_then(selector),
+        disruptions_allowed: if current {
+            status.disruptions_allowed
+        } else {
+            0
+        },
+        current_healthy: status.current_healthy,
+        desired_healthy: status.desired_healthy,
+        always_allows_unready: spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow"),
+    }
+}
+
+fn selector(source: LabelSelector) -> Option<Selector> {
+    let mut selector = Selector::exactly(&source.match_labels.unwrap_or_default());
+    for expression in source.match_expressions.unwrap_or_default() {
+        let values = expression.values.unwrap_or_default();
+        let test = match expression.operator.as_str() {
+            "In" => Test::In(values),
+            "NotIn" => Test::NotIn(values),
+            "Exists" => Test::Exists,
+            "DoesNotExist" => Test::Absent,
+            _ => return None,
+        };
+        selector.0.push(Requirement {
+            key: expression.key,
+            test,
+        });
+    }
+    Some(selector)
+}
+
+pub fn lease(lease: Lease) -> Option<LeaseView> {
+    let throttled = lease
+        .annotations()
+        .get(THROTTLED_ANNOTATION)
+        .and_then(|text| text.parse().ok());
+    let spec = lease.spec.unwrap_or_default();
+    let seconds = spec
+        .lease_duration_seconds
+        .and_then(|seconds| seconds.try_into().ok());
+    Some(LeaseView {
+        id: lease.metadata.name?.parse().ok()?,
+        version: lease.metadata.resource_version?,
+        holder: spec.holder_identity.unwrap_or_default(),
+        duration: Duration::from_secs(seconds.unwrap_or_default()),
+        throttled,
+    })
+}
+
+pub fn failure(error: kube::Error) -> Failure {
+    match error {
+        kube::Error::Api(status) => refusal(*status),
+        other => Failure::without_reply(anyhow::Error::new(other).root_cause()),
+    }
+}
+
+pub fn refusal(status: Status) -> Failure {
+    let (causes, seconds) = status
+        .details
+        .map(|details| (details.causes, details.retry_after_seconds))
+        .unwrap_or_default();
+    let causes = causes.into_iter().map(|cause| Cause {
+        reason: cause.reason,
+        message: cause.message,
+    });
+    Failure {
+        code: Some(status.code),
+        message: status.message,
+        causes: causes.collect(),
+        retry_after: (seconds > 0).then(|| Duration::from_secs(seconds.into())),
+    }
+}
