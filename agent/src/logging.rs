@@ -11,6 +11,7 @@ pub enum Format {
 }
 
 #[derive(Debug, clap::Args)]
+#[group(skip)]
 pub struct Args {
     /// How log lines are written
     #[arg(long, value_enum, default_value = "text", env = "HOLDFAST_LOG_FORMAT")]
