@@ -1,0 +1,7 @@
+//! Timelines against the state machine. The simulator in `tests/` adds random schedules.
+
+mod cover;
+mod pace;
+mod paths;
+mod renewing;
+mod rig;

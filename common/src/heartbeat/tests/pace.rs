@@ -1,0 +1,125 @@
+//! Spacing, the caps, and adapting to trouble.
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::rig::*;
+use crate::heartbeat::{Allowance, Cluster, Event, FLEET_REQUESTS_PER_SECOND};
+use crate::status::Pace;
+
+fn in_cluster(config: &str, nodes: u32) -> Rig {
+    let mut rig = Rig::new(config);
+    rig.tell(Event::Surveyed(Cluster {
+        nodes: Some(nodes),
+        minor_version: None,
+    }));
+    rig
+}
+
+#[test]
+fn auto_follows_the_version_and_the_size_of_the_cluster() {
+    for (minor, nodes, grace, ride_through) in [
+        (34, 1000, 50.0, 43.0),
+        (32, 1001, 50.0, 37.0),
+        (31, 3, 40.0, 33.0),
+    ] {
+        let mut rig = Rig::new("");
+        rig.tell(Event::Surveyed(Cluster {
+            nodes: Some(nodes),
+            minor_version: Some(minor),
+        }));
+        let timing = rig.status().timing;
+        assert_eq!(
+            (timing.grace_period_seconds.0, timing.ride_through_seconds.0),
+            (grace, ride_through)
+        );
+    }
+}
+
+#[test]
+fn attempts_thicken_towards_the_deadline_and_thin_out_after_it() {
+    let mut rig = Rig::new("");
+    rig.other_servers = Server::Stalled;
+    rig.run_until(120.0);
+    let count = |from: f64| {
+        rig.sent
+            .iter()
+            .filter(|sent| (from..from + 10.0).contains(&sent.at))
+            .count()
+    };
+    assert!(
+        count(15.0) <= 2 && count(40.0) >= 10 && count(100.0) <= 1,
+        "{:?}",
+        [15.0, 40.0, 100.0].map(count)
+    );
+}
+
+#[test]
+fn a_costly_outage_makes_a_write_free_agent_careful_for_a_while() {
+    let mut rig = Rig::new("heartbeat: {rideThrough: 37s}");
+    rig.other_servers = Server::Stalled;
+    rig.run_until(40.0);
+    rig.other_servers = Server::Working;
+    rig.run_in_calm(6);
+    rig.restart();
+    rig.renewals.clear();
+    rig.run_in_calm(5);
+    assert_eq!(
+        (rig.status().timing.pace, rig.renewals.len()),
+        (Pace::Careful, 5)
+    );
+    rig.run_in_calm(90);
+    assert_eq!(rig.status().timing.pace, Pace::Configured);
+}
+
+#[test]
+fn one_429_changes_nothing_but_more_drop_the_extra_write_for_a_while() {
+    let mut rig = Rig::new("");
+    rig.set(SEED, throttling(1));
+    rig.run_in_calm(1);
+    assert_eq!(rig.status().timing.pace, Pace::Configured);
+
+    rig.other_servers = throttling(1);
+    rig.run_in_calm(1);
+    (rig.other_servers, rig.renewals) = (Server::Working, Vec::new());
+    rig.run_in_calm(10);
+    assert_eq!(
+        (rig.status().timing.pace, rig.renewals.len()),
+        (Pace::Throttled, 0)
+    );
+    rig.run_in_calm(25);
+    assert_eq!(rig.status().timing.pace, Pace::Configured);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn the_promise_and_the_caps_hold_at_every_phase(
+        phase in 0.0..10.4,
+        nodes in prop_oneof![1u32..300, 300u32..=5000],
+        share_of_promise in prop_oneof![Just(1.0), 0.0..1.0],
+    ) {
+        let mut rig = in_cluster("", nodes);
+        rig.run_in_calm(2);
+        let kubelet_wrote = rig.seconds();
+        let ends: f64 = kubelet_wrote + phase + rig.status().timing.ride_through_seconds.0 * share_of_promise;
+        rig.run_until(kubelet_wrote + phase);
+        let last_write = rig.renewals.drain(..).fold(kubelet_wrote, f64::max);
+
+        rig.other_servers = Server::Stalled;
+        let allowance = Allowance::among(Some(nodes));
+        while rig.seconds() < ends - 1e-6 {
+            rig.run_until(ends.min(rig.seconds() + 0.2));
+            prop_assert!(rig.status().paths.iter().map(|path| path.in_flight).sum::<usize>() <= allowance.most_in_flight());
+        }
+        rig.other_servers = Server::Working;
+        rig.run_until(last_write + 49.9);
+        prop_assert!(!rig.renewals.is_empty());
+
+        prop_assert!(u64::from(allowance.requests * nodes) <= u64::from(FLEET_REQUESTS_PER_SECOND) * allowance.window.as_secs());
+        for one_too_many in rig.sent.windows(allowance.requests as usize + 1) {
+            prop_assert!(one_too_many.last().unwrap().at - one_too_many[0].at >= allowance.window.as_secs_f64() - 1e-6);
+        }
+    }
+}

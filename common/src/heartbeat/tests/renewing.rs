@@ -1,0 +1,121 @@
+//! When the Lease is renewed, and with what time.
+
+use jiff::SignedDuration;
+
+use super::rig::*;
+use crate::heartbeat::{Event, Notice, Request};
+use crate::status::{NotRenewing, Readiness};
+
+#[test]
+fn calm_costs_one_write_per_kubelet_period_and_nothing_else() {
+    let mut rig = Rig::new("");
+    let memory = rig.memory.clone();
+    rig.run_in_calm(30);
+    assert_eq!((rig.renewals.len(), rig.sent.len()), (30, 30));
+    assert_eq!(rig.renewals[0], 5.5);
+    assert_eq!((rig.notices, rig.memory), (vec![], memory));
+}
+
+#[test]
+fn the_write_free_setting_sends_nothing_until_the_kubelet_is_late() {
+    let mut rig = Rig::new("heartbeat: {rideThrough: 37s}");
+    rig.run_in_calm(10);
+    assert!(rig.sent.is_empty());
+    rig.run_until(120.0);
+    assert_eq!(
+        rig.renewals
+            .iter()
+            .map(|at| (at * 10.0).round())
+            .collect::<Vec<_>>(),
+        [1155.0]
+    );
+}
+
+#[test]
+fn observing_reports_an_outage_and_never_writes() {
+    let mut rig = Rig::new("heartbeat: {mode: observe}");
+    rig.run_until(60.0);
+    rig.kubelet_writes();
+    assert!(rig.sent.iter().all(|sent| sent.request == Request::Read));
+    let outage = &rig.status().outages[0];
+    assert_eq!((outage.margin_seconds.0, outage.renewals), (-10.0, 0));
+}
+
+#[test]
+fn disabling_stops_everything_and_enabling_starts_again() {
+    let mut rig = Rig::new("heartbeat: {mode: disabled}");
+    rig.run_until(20.0);
+    assert_eq!(
+        (rig.sent.len(), rig.watch.clone(), rig.machine.next_wake()),
+        (0, None, None)
+    );
+    rig.tell(Event::Configured(Box::default(), Default::default()));
+    assert_eq!(rig.renewals, [20.0]);
+}
+
+#[test]
+fn a_missing_lease_is_waited_for() {
+    let mut rig = Rig::new("");
+    rig.lease = None;
+    rig.run_until(100.0);
+    assert_eq!(rig.status().not_renewing, Some(NotRenewing::LeaseMissing));
+    assert!(rig.sent.len() < 10, "{:?}", rig.sent);
+    rig.kubelet_writes();
+    rig.run_until(106.0);
+    assert_eq!(rig.renewals, [105.5]);
+}
+
+#[test]
+fn after_the_clock_steps_back_each_lower_write_is_put_right_at_once() {
+    let steps_back = [vec![-600], vec![86_400, 0]];
+    for offsets in steps_back {
+        let mut rig = Rig::new("");
+        let mut highest = rig.now().wall;
+        for offset in &offsets {
+            highest = highest.max(rig.lease.as_ref().unwrap().renew_time);
+            rig.clock_offset = SignedDuration::from_secs(*offset);
+            rig.run_in_calm(1);
+        }
+        for _ in 0..5 {
+            rig.run_in_calm(1);
+            let in_place = rig.lease.as_ref().unwrap().renew_time;
+            assert!(in_place > highest, "{offsets:?}");
+            highest = in_place;
+            rig.restart();
+        }
+        let steps = rig
+            .notices
+            .iter()
+            .filter(|notice| matches!(notice, Notice::ClockStepped(_)));
+        assert_eq!(steps.count(), offsets.len());
+        assert!(
+            rig.status().summary.starts_with("The clock is"),
+            "{}",
+            rig.status().summary
+        );
+    }
+}
+
+#[test]
+fn a_lease_from_a_restored_backup_is_renewed() {
+    let mut rig = Rig::new("");
+    rig.lease.as_mut().unwrap().version = 7;
+    rig.run_until(6.0);
+    assert_eq!(rig.renewals, [5.5]);
+}
+
+#[test]
+fn a_stale_controller_is_reported_and_changes_no_timing() {
+    let mut rig = Rig::new("");
+    rig.tell(Event::NodeSeen(Readiness::Unknown));
+    rig.run_in_calm(6);
+    assert!(
+        rig.status()
+            .summary
+            .starts_with("Lease fresh, node Unknown")
+    );
+    assert_eq!(
+        (rig.sent.len(), rig.notices),
+        (6, vec![Notice::FreshButUnknown])
+    );
+}
