@@ -28,6 +28,7 @@ const PATIENCE: Duration = Duration::from_secs(90);
 #[derive(Clone)]
 pub struct Agent {
     pub node: String,
+    pub namespace: String,
     pub kubeconfig: Kubeconfig,
     pub config_file: PathBuf,
     pub state_dir: PathBuf,
@@ -57,19 +58,31 @@ impl Agent {
     }
 
     /// Starts it with `api` as its seed address, and waits until it is ready. The Node must exist.
-    pub async fn start(lab: &Lab, node: &str, api: SocketAddr, mut config: Config) -> Result<Self> {
+    pub async fn start(lab: &Lab, node: &str, api: SocketAddr, config: Config) -> Result<Self> {
+        Self::start_in(HOLDFAST, lab, node, api, config).await
+    }
+
+    /// Agents in different namespaces share no limit of the drain's.
+    pub async fn start_in(
+        namespace: &str,
+        lab: &Lab,
+        node: &str,
+        api: SocketAddr,
+        mut config: Config,
+    ) -> Result<Self> {
         config.status.listen = unused_address();
         let kubeconfig = lab
-            .kubeconfig(&Identity::new(HOLDFAST, HOLDFAST).on_node(node), api)
+            .kubeconfig(&Identity::new(namespace, HOLDFAST).on_node(node), api)
             .await?;
         let config_file = lab.write(
             &format!("agents/{node}/config.yaml"),
             serde_saphyr::to_string(&config)?,
         )?;
         let state_dir = config_file.with_file_name("state");
-        let process = spawn(lab, node, &kubeconfig, &config_file, &state_dir)?;
+        let process = spawn(lab, node, namespace, &kubeconfig, &config_file, &state_dir)?;
         let agent = Self {
             node: node.into(),
+            namespace: namespace.into(),
             kubeconfig,
             config_file,
             state_dir,
@@ -86,6 +99,7 @@ impl Agent {
         self.process = spawn(
             lab,
             &self.node,
+            &self.namespace,
             &self.kubeconfig,
             &self.config_file,
             &self.state_dir,
@@ -139,12 +153,13 @@ impl Agent {
 fn spawn(
     lab: &Lab,
     node: &str,
+    namespace: &str,
     kubeconfig: &Kubeconfig,
     config_file: &Path,
     state_dir: &Path,
 ) -> Result<Process> {
     let mut command = Command::new(holdfast_binary()?);
-    command.args(["run", "--node-name", node, "--namespace", HOLDFAST]);
+    command.args(["run", "--node-name", node, "--namespace", namespace]);
     command
         .arg("--kubeconfig")
         .arg(&kubeconfig.path)

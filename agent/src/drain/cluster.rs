@@ -22,6 +22,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use super::facts::{self, failure};
+use super::retry_after::keeping_retry_after;
 use super::scan::scan;
 use super::sight::{Sight, keep_in_sight};
 use crate::clock;
@@ -48,7 +49,7 @@ pub async fn within<T>(
 impl Cluster {
     pub fn new(client: Client, node: &str, namespace: &str) -> Self {
         Self {
-            client,
+            client: keeping_retry_after(client),
             node: node.into(),
             namespace: namespace.into(),
         }

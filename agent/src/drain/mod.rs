@@ -3,6 +3,7 @@
 pub mod cli;
 mod cluster;
 mod facts;
+mod retry_after;
 mod scan;
 mod sight;
 mod telemetry;
@@ -91,8 +92,8 @@ pub async fn run(mut context: Context) {
         }
         event = loop {
             tokio::select! {
-                Some(reply) = calls.next() => break reply,
-                Some(change) = pods.next() => break Event::Pods(change),
+                // A Node must never be judged by a config that its labels have replaced.
+                biased;
                 Ok(()) = context.config.changed() => {
                     break Event::Config(context.config.borrow_and_update().drain.clone());
                 }
@@ -101,12 +102,14 @@ pub async fn run(mut context: Context) {
                         break Event::Node(facts::node(node));
                     }
                 }
-                () = clock::sleep_until(drain.next_wake()) => break Event::Wake,
                 () = clock::sleep_until(status_due) => {
                     status_due = None;
                     publish(&drain, &context);
                 }
                 () = telemetry.send_events() => {}
+                Some(reply) = calls.next() => break reply,
+                Some(change) = pods.next() => break Event::Pods(change),
+                () = clock::sleep_until(drain.next_wake()) => break Event::Wake,
             }
         };
     }

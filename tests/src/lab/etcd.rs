@@ -54,7 +54,7 @@ impl Etcd {
         Ok(etcd)
     }
 
-    pub(super) fn address(&self) -> SocketAddr {
+    pub fn address(&self) -> SocketAddr {
         self.address
     }
 

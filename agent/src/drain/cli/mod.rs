@@ -20,6 +20,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use self::display::Display;
 use super::cluster::{Cluster, within};
 use super::facts;
+use crate::api::object_name;
 
 const CALL_DEADLINE: Duration = Duration::from_secs(20);
 
@@ -63,14 +64,9 @@ pub struct Args {
     context: Option<String>,
 }
 
-/// The name goes into a field selector.
-fn node_name(text: &str) -> Result<String, &'static str> {
-    let name = text.strip_prefix("node/").unwrap_or(text);
-    let fits = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
-    let valid = name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(fits);
-    valid
-        .then(|| name.into())
-        .ok_or("a node's name has lower-case letters, digits, '-' and '.'")
+/// Also takes `node/NAME`, as `kubectl get --output name` prints it.
+fn node_name(text: &str) -> Result<String, String> {
+    object_name(text.strip_prefix("node/").unwrap_or(text))
 }
 
 fn timeout(text: &str) -> Result<Span, BadSpan> {
