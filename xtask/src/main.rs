@@ -1,5 +1,6 @@
 //! Commands for working on Holdfast: `cargo xtask --help`.
 
+mod bench;
 mod cargo;
 mod demo;
 mod kubernetes;
@@ -12,6 +13,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Measure Holdfast beside its baselines, and write the figures and charts
+    Bench(bench::Args),
     /// Show Holdfast at work on a real control plane
     Demo(demo::Args),
     /// Run a local cluster until Ctrl-C, and print its kubeconfig
@@ -22,6 +25,7 @@ enum Task {
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
+        Task::Bench(args) => bench::run(args),
         Task::Demo(args) => demo::run(args),
         Task::Lab(args) => lab::run(args),
         Task::Test(args) => test::run(args),

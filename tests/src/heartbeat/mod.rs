@@ -2,7 +2,9 @@
 //! Holdfast. The demo, the tests and the benchmark all run these.
 
 mod fault;
+mod protected;
 mod trial;
 
 pub use self::fault::Fault;
+pub use self::protected::ProtectedNode;
 pub use self::trial::{Group, NodeResult, Trial, TrialResult};

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use holdfast_common::status::Status;
 use holdfast_common::time::Seconds;
@@ -87,6 +87,23 @@ impl TrialResult {
 
     pub fn not_ready(&self, group: Group) -> usize {
         self.of(group).filter(|node| node.went_not_ready).count()
+    }
+
+    /// Fails if a node with Holdfast went NotReady, or was silent for longer than this fault allows.
+    pub fn keeps_the_promise(&self) -> Result<()> {
+        let limits = match self.fault {
+            fault if fault.leaves_a_server_working() => [7.0, 10.0],
+            Fault::AllServersLoseEtcd { seconds: 41 } => [48.0, 48.0],
+            _ => [50.0, 50.0],
+        };
+        let groups = [Group::Holdfast, Group::HoldfastBalancerOnly];
+        for (group, limit) in groups.into_iter().zip(limits) {
+            ensure!(
+                self.not_ready(group) == 0 && self.longest_silence(group) < limit,
+                "{group} must stay Ready, with silences under {limit} s.\n{self}"
+            );
+        }
+        Ok(())
     }
 }
 

@@ -1,5 +1,6 @@
 //! The end-to-end tests. They share one binary, since each further one costs a long link.
 
-mod heartbeat_baseline;
+mod check_config;
+mod heartbeat;
 mod lab_cluster;
 mod lab_sandbox;

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use holdfast_tests::heartbeat::{Fault, Group, Trial};
+use anyhow::Result;
+use holdfast_tests::heartbeat::{Fault, Trial};
 
 const FAULT: Fault = Fault::OneServerLosesEtcd;
 const LINE_EVERY: Duration = Duration::from_secs(4);
@@ -24,9 +24,7 @@ pub async fn run() -> Result<()> {
     };
     let agent = &trial.agents[0];
     println!("\n$ holdfast status\n{}\n{result}", agent.status().await?);
-    let lost = result.not_ready(Group::Holdfast) + result.not_ready(Group::HoldfastBalancerOnly);
-    ensure!(lost == 0, "{lost} nodes with Holdfast went NotReady");
-    Ok(())
+    result.keeps_the_promise()
 }
 
 async fn show_ages(trial: &Trial) -> ! {

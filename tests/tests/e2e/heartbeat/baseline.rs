@@ -1,7 +1,7 @@
 //! The promise, at Kubernetes' default timers and Holdfast's default settings.
 
 use anyhow::Result;
-use holdfast_tests::heartbeat::Group::{Holdfast, HoldfastBalancerOnly, KubeletAlone};
+use holdfast_tests::heartbeat::Group::{Holdfast, KubeletAlone};
 use holdfast_tests::heartbeat::{Fault, Trial, TrialResult};
 use holdfast_tests::lab;
 
@@ -10,15 +10,7 @@ async fn ride_through(fault: Fault) -> Result<TrialResult> {
     let trial = Trial::start().await?;
     let result = trial.run(fault).await?;
     println!("{result}");
-    let limits = if fault.leaves_a_server_working() {
-        [7.0, 10.0]
-    } else {
-        [50.0, 50.0]
-    };
-    for (group, limit) in [Holdfast, HoldfastBalancerOnly].into_iter().zip(limits) {
-        assert_eq!(result.not_ready(group), 0, "{group}");
-        assert!(result.longest_silence(group) < limit, "{group}");
-    }
+    result.keeps_the_promise()?;
     for agent in &trial.agents {
         let log = agent.process.log();
         assert!(log.lines().count() <= 10, "the log is not short:\n{log}");
@@ -98,12 +90,6 @@ fn all_servers_stall_for_41_s_in_the_worst_phase() -> Result<()> {
     lab::sandboxed(async || {
         let result = ride_through(Fault::AllServersLoseEtcd { seconds: 41 }).await?;
         assert!(result.longest_silence(KubeletAlone) > 50.0);
-        assert!(
-            result
-                .longest_silence(Holdfast)
-                .max(result.longest_silence(HoldfastBalancerOnly))
-                < 48.0
-        );
         Ok(())
     })
 }

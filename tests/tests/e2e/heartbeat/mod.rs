@@ -1,0 +1,39 @@
+//! The real binary beside real kubelets. Only `baseline` and `dead_nodes` need the default timers.
+
+mod baseline;
+mod credentials;
+mod dead_nodes;
+mod field_cases;
+mod restarts;
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use holdfast_tests::agent::Agent;
+use holdfast_tests::heartbeat::ProtectedNode;
+use holdfast_tests::lab::{Lab, Spec, Timers};
+
+const PATIENCE: Duration = Duration::from_secs(90);
+
+async fn lab_of(servers: usize, timers: Timers) -> Result<Lab> {
+    let lab = Lab::start(Spec {
+        servers,
+        timers,
+        ..Spec::default()
+    })
+    .await?;
+    Agent::grant_heartbeat_rights(&lab).await?;
+    Ok(lab)
+}
+
+/// With short timers: the node is still Ready, and never used up half of its grace period.
+#[track_caller]
+fn assert_covered(lab: &Lab, node: &ProtectedNode, since: Instant) {
+    let (observer, name) = (lab.observer(), node.name());
+    let silence = observer.longest_silence(name, since);
+    assert!(
+        silence < lab.timers().grace_period / 2,
+        "{name} was silent for {silence:?}"
+    );
+    assert_eq!(observer.not_ready_at(name, since), None, "{name}");
+}
