@@ -3,6 +3,7 @@
 pub mod agent;
 mod command;
 pub mod digest;
+pub mod drain;
 pub mod heartbeat;
 pub mod lab;
 pub mod programs;

@@ -30,6 +30,7 @@ pub struct DrainConfig {
     /// How long a silent agent keeps its turn and its slots before other nodes may take them.
     pub slot_timeout: Span,
     /// Phrases in the cloud's errors and what they mean. They outrank the built-in ones.
+    #[serde(deserialize_with = "super::or_default")]
     pub cloud_errors: Vec<ErrorPattern>,
     #[serde(deserialize_with = "super::or_default")]
     pub triggers: DrainTriggers,
@@ -41,6 +42,7 @@ pub struct DrainTriggers {
     /// Drain a node when somebody cordons it.
     pub cordon: bool,
     /// Drain a node when it gets a taint with one of these keys.
+    #[serde(deserialize_with = "super::or_default")]
     pub taints: Vec<String>,
     /// Let these drains evict pods that no controller will replace.
     pub force: bool,
@@ -108,5 +110,17 @@ impl DrainConfig {
             });
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_whose_entries_are_commented_out_is_empty() {
+        let text = "cloudErrors:\n  # - {}\ntriggers:\n  taints: null\n";
+        let config: DrainConfig = serde_saphyr::from_str(text).unwrap();
+        assert_eq!(config, DrainConfig::default());
     }
 }

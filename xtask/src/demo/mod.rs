@@ -1,5 +1,6 @@
 //! `cargo xtask demo`
 
+mod drain;
 mod heartbeat;
 
 use anyhow::Result;
@@ -11,6 +12,8 @@ use crate::{cargo, kubernetes};
 enum Demo {
     /// Stall an API server under kubelets with and without Holdfast
     Heartbeat,
+    /// Move a StatefulSet off a node with `holdfast drain`, beside `kubectl drain`
+    Drain,
 }
 
 #[derive(clap::Args)]
@@ -28,5 +31,6 @@ pub fn run(args: Args) -> Result<()> {
     }
     match args.demo {
         Demo::Heartbeat => lab::sandboxed(heartbeat::run),
+        Demo::Drain => lab::sandboxed(drain::run),
     }
 }

@@ -1,0 +1,84 @@
+//! Makes the cluster large. The objects go straight into etcd, which takes seconds, not minutes.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::ListParams;
+use kube::{Api, Client, Config};
+use serde_json::{Value, json};
+
+use crate::lab::{Lab, wait_until};
+
+/// Two operations each, and etcd takes 128 in a transaction.
+const BATCH: usize = 50;
+
+async fn call_etcd(lab: &Lab, method: &str, body: Value) -> Result<()> {
+    let etcd: Client =
+        Config::new(format!("http://{}", lab.etcd().address()).parse()?).try_into()?;
+    let request =
+        http::Request::post(format!("/v3/kv/{method}")).body(body.to_string().into_bytes())?;
+    etcd.request_text(request).await?;
+    Ok(())
+}
+
+fn put(key: String, object: Value) -> Value {
+    let value = ByteString(object.to_string().into());
+    json!({ "requestPut": { "key": ByteString(key.into()), "value": value } })
+}
+
+/// Adds `count` pods and as many VolumeAttachments, on nodes that nothing drains.
+pub async fn add(lab: &Lab, count: usize) -> Result<()> {
+    let pod_and_attachment = |number: usize| {
+        let (name, node) = (format!("crowd-{number}"), format!("far-{}", number / 100));
+        let pod = json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": { "namespace": "default", "name": name, "uid": format!("pod-{number}") },
+            "spec": { "nodeName": node, "containers": [{ "name": "main", "image": "none" }] },
+            "status": { "phase": "Running" },
+        });
+        let attachment = json!({
+            "apiVersion": "storage.k8s.io/v1",
+            "kind": "VolumeAttachment",
+            "metadata": { "name": name, "uid": format!("attachment-{number}") },
+            "spec": { "attacher": "far.lab.example", "nodeName": node, "source": { "persistentVolumeName": name } },
+            "status": { "attached": true },
+        });
+        [
+            put(format!("/registry/pods/default/{name}"), pod),
+            put(format!("/registry/volumeattachments/{name}"), attachment),
+        ]
+    };
+    for first in (0..count).step_by(BATCH) {
+        let batch = first..count.min(first + BATCH);
+        let puts: Vec<_> = batch.flat_map(pod_and_attachment).collect();
+        call_etcd(lab, "txn", json!({ "success": puts })).await?;
+    }
+    let pods = Api::<Pod>::namespaced(lab.client(), "default");
+    let last = format!("metadata.name=crowd-{}", count - 1);
+    let cached = ListParams::default().fields(&last).match_any();
+    wait_until(
+        "the API server to catch up",
+        Duration::from_secs(180),
+        async || {
+            pods.list(&cached)
+                .await
+                .is_ok_and(|list| !list.items.is_empty())
+        },
+    )
+    .await
+}
+
+/// Makes a write and compacts etcd's history up to it, as the API server does every five minutes.
+pub async fn expire_page_tokens(lab: &Lab) -> Result<()> {
+    call_etcd(
+        lab,
+        "txn",
+        json!({ "success": [put("/lab/mark".into(), Value::Null)] }),
+    )
+    .await?;
+    let revision = lab.etcd().revision().await?;
+    call_etcd(lab, "compaction", json!({ "revision": revision })).await
+}

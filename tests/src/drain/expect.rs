@@ -1,0 +1,105 @@
+//! What tests wait for and expect in a pool.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use futures::future::{LocalBoxFuture, join_all};
+use holdfast_common::drain::DrainStatus;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Event;
+use kube::Api;
+use kube::api::ListParams;
+
+use super::{Pool, Record};
+use crate::agent::Agent;
+use crate::lab::{wait_for, wait_until};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Asserts that a text contains each of some phrases, and shows it if not.
+#[macro_export]
+macro_rules! says {
+    ($text:expr, $($phrase:expr),+) => {{
+        let text = &$text;
+        $(assert!(text.contains($phrase), "{:?} is not in:\n{text}", $phrase);)+
+    }};
+}
+
+/// Runs scenarios that share a lab, and reports every one that fails.
+pub async fn side_by_side<const N: usize>(
+    scenarios: [LocalBoxFuture<'_, Result<()>>; N],
+) -> Result<()> {
+    let errors = join_all(scenarios)
+        .await
+        .into_iter()
+        .filter_map(Result::err);
+    let errors: Vec<_> = errors.map(|error| format!("{error:?}")).collect();
+    ensure!(errors.is_empty(), "{}", errors.join("\n\n"));
+    Ok(())
+}
+
+impl Pool<'_> {
+    /// Returns the first drain in the agent's `/status` that is `wanted`.
+    pub async fn wait_for_drain(
+        &self,
+        agent: &Agent,
+        what: &str,
+        wanted: impl Fn(&DrainStatus) -> bool,
+    ) -> Result<DrainStatus> {
+        let status =
+            agent.wait_for_status(what, |status| status.drain.as_ref().is_some_and(&wanted));
+        let drain = status.await.with_context(|| self.name.clone())?.drain;
+        Ok(drain.expect("it was waited for"))
+    }
+
+    /// Waits for `Done` on every node. No volume may have been attached there at that moment, and
+    /// `pods` pods must have left, none of them from the spare node.
+    pub async fn expect_clean_drain(&self, pods: usize) -> Result<Record> {
+        let is_done = |record: &Record| {
+            let mut nodes = self.nodes.iter();
+            nodes.all(|node| record.attached_when_done(node).is_some())
+                && record.departures.len() >= pods
+        };
+        let record = self.wait_for("Done", is_done).await?;
+        for node in &self.nodes {
+            let attached = record.attached_when_done(node).unwrap_or_default();
+            ensure!(
+                attached.is_empty(),
+                "{node} was Done with {attached:?} attached"
+            );
+        }
+        ensure!(
+            record.departures.len() == pods
+                && record.departures.iter().all(|one| one.node != self.spare),
+            "{}: a replacement was evicted: {:?}",
+            self.name,
+            record.departed()
+        );
+        Ok(record)
+    }
+
+    /// Returns the message of an Event on the first node.
+    pub async fn wait_for_event(&self, reason: &str) -> Result<String> {
+        let events = Api::<Event>::namespaced(self.lab.client(), "default");
+        let fields = format!("involvedObject.name={},reason={reason}", self.node());
+        let params = ListParams::default().fields(&fields);
+        wait_for(&format!("an Event with {fields}"), PATIENCE, async || {
+            events.list(&params).await.ok()?.items.pop()?.message
+        })
+        .await
+    }
+
+    pub async fn wait_until_no_leases(&self) -> Result<()> {
+        let namespace = self.holdfast_namespace();
+        let leases = Api::<Lease>::namespaced(self.lab.client(), &namespace);
+        wait_until(
+            &format!("the Leases in {namespace} to go"),
+            PATIENCE,
+            async || {
+                let list = leases.list(&ListParams::default()).await;
+                list.is_ok_and(|list| list.items.is_empty())
+            },
+        )
+        .await
+    }
+}

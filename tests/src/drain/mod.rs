@@ -1,0 +1,19 @@
+//! What the drain is tested on.
+//!
+//! In the lab, the scheduler and the workload, disruption and attach/detach controllers are real.
+//! The kubelets, the CSI attacher and the cloud are stand-ins.
+
+pub mod bench;
+mod cloud;
+pub mod crowd;
+mod expect;
+mod kubelets;
+mod pool;
+mod record;
+mod workload;
+
+pub use self::cloud::{Cloud, Fault, Operation, Weather};
+pub use self::expect::side_by_side;
+pub use self::pool::{Pool, limited, start_lab};
+pub use self::record::{Departure, Record};
+pub use self::workload::{Storage, Workload};

@@ -1,0 +1,298 @@
+//! A few nodes with a namespace, a cloud and limits of their own, so that drains can share a lab.
+
+use std::fmt::Debug;
+use std::net::SocketAddr;
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use holdfast_common::config::{Config, DrainConfig, Mode};
+use holdfast_common::drain::{DrainStatus, STATUS_ANNOTATION};
+use k8s_openapi::api::core::v1::{Namespace, Node};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use kube::api::Patch;
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::cloud::Cloud;
+use super::kubelets;
+use super::record::{Answer, Record};
+use super::workload::Workload;
+use crate::agent::Agent;
+use crate::lab::{Controller, Lab, Process, Spec, holdfast_binary, wait_until};
+
+/// Longer than `kubectl drain` has ever needed to sit out the attacher's back-off.
+const PATIENCE: Duration = Duration::from_secs(420);
+
+/// A lab for pools. It has no node controller, as the stand-in kubelets keep no Leases.
+pub async fn start_lab(api_server_flags: &[&str]) -> Result<Lab> {
+    Lab::start(Spec {
+        controllers: vec![
+            Controller::ServiceAccount,
+            Controller::DaemonSet,
+            Controller::Deployment,
+            Controller::ReplicaSet,
+            Controller::StatefulSet,
+            Controller::Disruption,
+            Controller::AttachDetach,
+            Controller::VolumeBinder,
+            Controller::EphemeralVolume,
+        ],
+        scheduler: true,
+        api_server_flags: api_server_flags.iter().map(|&flag| flag.into()).collect(),
+        ..Spec::default()
+    })
+    .await
+}
+
+/// The defaults, with this `parallelEvictionLimit`.
+pub fn limited(limit: u32) -> DrainConfig {
+    DrainConfig {
+        parallel_eviction_limit: limit.try_into().expect("a limit is not zero"),
+        ..DrainConfig::default()
+    }
+}
+
+pub struct Pool<'a> {
+    pub lab: &'a Lab,
+    /// Also the namespace of its workloads.
+    pub name: String,
+    /// The nodes to drain.
+    pub nodes: Vec<String>,
+    /// Where their pods go.
+    pub spare: String,
+    pub cloud: Cloud,
+    record: watch::Sender<Record>,
+    _stand_ins: JoinSet<()>,
+}
+
+impl<'a> Pool<'a> {
+    /// Returns once all pods of `workloads` run. Until it is told otherwise, the cloud takes no time.
+    pub async fn start(lab: &'a Lab, name: &str, workloads: &[Workload]) -> Result<Self> {
+        let last = workloads.iter().map(|workload| workload.home).max();
+        let nodes = (0..=last.unwrap_or(0)).map(|number| format!("{name}-{number}"));
+        let (nodes, spare): (Vec<_>, _) = (nodes.collect(), format!("{name}-spare"));
+        let all_nodes: Vec<_> = nodes.iter().chain([&spare]).cloned().collect();
+        let record = watch::Sender::new(Record {
+            disks: workloads.iter().flat_map(|it| it.disks(name)).collect(),
+            ..Record::default()
+        });
+        let cloud = Cloud::new(lab.client(), record.clone());
+        let mut stand_ins = JoinSet::new();
+        stand_ins.spawn(cloud.clone().serve(all_nodes));
+        stand_ins.spawn(kubelets::serve(lab.client(), name.into(), record.clone()));
+        stand_ins.spawn(note_answers(lab.client(), nodes.clone(), record.clone()));
+        let pool = Self {
+            lab,
+            name: name.into(),
+            nodes,
+            spare,
+            cloud,
+            record,
+            _stand_ins: stand_ins,
+        };
+        pool.deploy(workloads).await?;
+        Ok(pool)
+    }
+
+    async fn deploy(&self, workloads: &[Workload]) -> Result<()> {
+        let mut namespace = Namespace::default();
+        namespace.metadata.name = Some(self.name.clone());
+        Api::all(self.lab.client())
+            .create(&Default::default(), &namespace)
+            .await?;
+        for node in &self.nodes {
+            kubelets::register(self.lab.client(), node).await?;
+        }
+        let manifests = workloads.iter().flat_map(|workload| {
+            let nodes = [self.nodes[workload.home].clone(), self.spare.clone()];
+            workload.manifests(&self.name, &nodes)
+        });
+        let items: Vec<_> = manifests.collect();
+        let list = json!({ "apiVersion": "v1", "kind": "List", "items": items });
+        self.lab.apply(&list.to_string()).await?;
+        let pods: usize = workloads.iter().map(|workload| workload.replicas).sum();
+        self.wait_for("the pods to run", |record| record.running.len() == pods)
+            .await?;
+        kubelets::register(self.lab.client(), &self.spare).await
+    }
+
+    /// The first node to drain.
+    pub fn node(&self) -> &str {
+        &self.nodes[0]
+    }
+
+    pub fn record(&self) -> Record {
+        self.record.borrow().clone()
+    }
+
+    /// `what` completes the sentence "waiting for ...".
+    pub async fn wait_for(&self, what: &str, wanted: impl Fn(&Record) -> bool) -> Result<Record> {
+        let mut record = self.record.subscribe();
+        let found = timeout(PATIENCE, record.wait_for(wanted)).await;
+        let found = found.with_context(|| format!("{}: waiting for {what}", self.name))?;
+        Ok(found?.clone())
+    }
+
+    /// Waits until `count` pods have left, and each runs again.
+    pub async fn wait_until_replaced(&self, count: usize) -> Result<Record> {
+        self.wait_for("the replacements to run", |record| {
+            let replaced = record.departures.iter().filter_map(|one| one.replaced_at);
+            replaced.count() >= count
+        })
+        .await
+    }
+
+    /// Covers the pods of the workload `app` with a budget, and waits for the controller to see it.
+    pub async fn add_budget(&self, name: &str, app: &str, max_unavailable: u32) -> Result<()> {
+        let budgets = Api::<PodDisruptionBudget>::namespaced(self.lab.client(), &self.name);
+        let budget = Patch::Apply(json!({
+            "apiVersion": "policy/v1",
+            "kind": "PodDisruptionBudget",
+            "spec": { "maxUnavailable": max_unavailable, "selector": { "matchLabels": { "app": app } } },
+        }));
+        let params = kube::api::PatchParams::apply("lab");
+        let generation = budgets
+            .patch(name, &params, &budget)
+            .await?
+            .metadata
+            .generation;
+        wait_until("the budget's status", PATIENCE, async || {
+            let status = budgets.get(name).await.ok().and_then(|it| it.status);
+            status.is_some_and(|status| status.observed_generation == generation)
+        })
+        .await
+    }
+
+    pub async fn read_node(&self, node: &str) -> Result<Node> {
+        Ok(Api::all(self.lab.client()).get(node).await?)
+    }
+
+    pub async fn is_cordoned(&self, node: &str) -> Result<bool> {
+        let spec = self.read_node(node).await?.spec;
+        Ok(spec.and_then(|spec| spec.unschedulable) == Some(true))
+    }
+
+    pub async fn patch_node(&self, node: &str, patch: Value) -> Result<()> {
+        Api::<Node>::all(self.lab.client())
+            .patch(node, &Default::default(), &Patch::Merge(patch))
+            .await?;
+        Ok(())
+    }
+
+    /// The namespace of its agents and their Leases.
+    pub fn holdfast_namespace(&self) -> String {
+        format!("holdfast-{}", self.name)
+    }
+
+    /// An agent's settings here. With no kubelet to stand by, its heartbeat is off.
+    pub fn config(drain: DrainConfig) -> Config {
+        let mut config = Config {
+            drain,
+            ..Config::default()
+        };
+        config.heartbeat.mode = Mode::Disabled;
+        config.api.discover = false;
+        config
+    }
+
+    /// Starts the agent of the first node.
+    pub async fn start_agent(&self, drain: DrainConfig) -> Result<Agent> {
+        let api = self.lab.server(0).address();
+        self.start_agent_on(self.node(), api, Self::config(drain))
+            .await
+    }
+
+    pub async fn start_agent_on(
+        &self,
+        node: &str,
+        api: SocketAddr,
+        config: Config,
+    ) -> Result<Agent> {
+        let namespace = self.holdfast_namespace();
+        self.lab
+            .apply(&include_str!("rights.yaml").replace("NAMESPACE", &namespace))
+            .await?;
+        Agent::start_in(&namespace, self.lab, node, api, config).await
+    }
+
+    /// `holdfast drain`, as the administrator.
+    pub fn drain_command(&self, args: &[&str]) -> Result<Command> {
+        let mut command = Command::new(holdfast_binary()?);
+        command.arg("drain").args(args);
+        command.env("KUBECONFIG", self.lab.admin_kubeconfig());
+        Ok(command)
+    }
+
+    /// Starts `holdfast drain` on the first node, with a log of its own.
+    pub fn begin_drain(&self, flags: &[&str]) -> Result<Process> {
+        static RUNS: AtomicUsize = AtomicUsize::new(0);
+        let log = format!(
+            "drain-{}-{}",
+            self.name,
+            RUNS.fetch_add(1, Ordering::Relaxed)
+        );
+        let command = self.drain_command(&[&[self.node()], flags].concat())?;
+        self.lab.spawn(&log, command)
+    }
+
+    /// Waits for a command to end with the exit status `code`, and returns what it printed.
+    pub async fn expect_exit(&self, command: &Process, code: i32) -> Result<String> {
+        let status = timeout(PATIENCE, command.wait()).await.ok();
+        ensure!(
+            status.and_then(|status| status.code()) == Some(code),
+            "{}: wanted exit status {code}, not {status:?}, after:\n{}",
+            self.name,
+            command.log()
+        );
+        Ok(command.log())
+    }
+
+    /// Runs `holdfast drain` on the first node, and expects the exit status `code`.
+    pub async fn drain(&self, flags: &[&str], code: i32) -> Result<String> {
+        self.expect_exit(&self.begin_drain(flags)?, code).await
+    }
+}
+
+pub(super) fn events<K>(api: Api<K>) -> BoxStream<'static, watcher::Result<watcher::Event<K>>>
+where
+    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    watcher(api, watcher::Config::default())
+        .default_backoff()
+        .boxed()
+}
+
+async fn note_answers(client: Client, nodes: Vec<String>, record: watch::Sender<Record>) {
+    let mut seen = events(Api::<Node>::all(client)).applied_objects().boxed();
+    while let Some(next) = seen.next().await {
+        let Some(node) = next.ok().filter(|node| nodes.contains(&node.name_any())) else {
+            continue;
+        };
+        let text = node.annotations().get(STATUS_ANNOTATION);
+        let Some(status) = text.and_then(|text| DrainStatus::from_annotation(text)) else {
+            continue;
+        };
+        let node = node.name_any();
+        record.send_modify(|record| {
+            let last = record.answers.iter().rfind(|answer| answer.node == node);
+            if last.is_none_or(|last| last.status != status) {
+                let here = record.attached.iter().filter(|(_, at)| *at == node);
+                let attached = here.map(|(volume, _)| volume.clone()).collect();
+                record.answers.push(Answer {
+                    node,
+                    status,
+                    attached,
+                });
+            }
+        });
+    }
+}
