@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use holdfast_common::text::printable;
 
-use crate::{config, drain, run, status};
+use crate::{config, drain, run, state_dir, status};
 
 /// Keeps a healthy Kubernetes node Ready through control-plane outages, and drains it fast.
 #[derive(Parser)]
@@ -30,6 +30,9 @@ enum Command {
     },
     /// Move the pods off one or more nodes, and follow the progress
     Drain(drain::cli::Args),
+    /// The work of the chart's init container
+    #[command(hide = true)]
+    StateDir(state_dir::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -61,6 +64,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
             Command::Status(args) => status::cli::run(args).await.map(succeed),
             Command::CheckConfig { file } => config::check(&file).map(succeed),
             Command::Drain(args) => drain::cli::run(args).await,
+            Command::StateDir(args) => state_dir::run(&args).map(succeed),
         }
     });
     // A read from a hung disk, or a name lookup, must not hold up the exit.

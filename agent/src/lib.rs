@@ -11,5 +11,6 @@ pub mod heartbeat;
 pub mod logging;
 pub mod plain_http;
 pub mod run;
+pub mod state_dir;
 pub mod status;
 pub mod store;

@@ -1,9 +1,12 @@
 //! What Holdfast is tested on: a real Kubernetes on one machine, with faults on demand.
 
 pub mod agent;
+pub mod cargo;
 mod command;
+pub mod deploy;
 pub mod digest;
 pub mod drain;
 pub mod heartbeat;
 pub mod lab;
+pub mod oci;
 pub mod programs;

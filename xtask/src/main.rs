@@ -3,8 +3,10 @@
 mod bench;
 mod cargo;
 mod demo;
+mod image;
 mod kubernetes;
 mod lab;
+mod manifests;
 mod test;
 
 use clap::Parser;
@@ -17,6 +19,10 @@ enum Task {
     Bench(bench::Args),
     /// Show Holdfast at work on a real control plane
     Demo(demo::Args),
+    /// Build the container image, with no container engine
+    Image(image::Args),
+    /// Write the files that are generated from the chart and the config's types
+    Manifests,
     /// Run a local cluster until Ctrl-C, and print its kubeconfig
     Lab(lab::Args),
     /// Fetch the lab's programs, build, and run every test
@@ -27,6 +33,8 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Bench(args) => bench::run(args),
         Task::Demo(args) => demo::run(args),
+        Task::Image(args) => image::run(args),
+        Task::Manifests => manifests::run(),
         Task::Lab(args) => lab::run(args),
         Task::Test(args) => test::run(args),
     }

@@ -1,0 +1,109 @@
+{{/* A cluster has room for one release, since the agents share the host's ports. So names are fixed. */}}
+{{- define "holdfast.labels" -}}
+app.kubernetes.io/name: holdfast
+{{- end }}
+
+{{- define "holdfast.image" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{- define "holdfast.confinement" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities:
+  drop: [ALL]
+{{- end }}
+
+{{/* Where the kubelet's probes find status.listen. */}}
+{{- define "holdfast.statusAddress" -}}
+{{- $listen := (.Values.config.status | default dict).listen | default "127.0.0.1:9847" -}}
+host: {{ regexReplaceAll ":[0-9]+$" $listen "" | trimAll "[]" | quote }}
+port: {{ regexFind "[0-9]+$" $listen }}
+{{- end }}
+
+{{/* A Role in .namespace, or else a ClusterRole, and its binding. The rules come last. */}}
+{{- define "holdfast.grant" -}}
+{{- $kind := .namespace | empty | ternary "ClusterRole" "Role" -}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+{{ include "holdfast.metadata" . }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ .name }}
+subjects:
+  - kind: ServiceAccount
+    name: holdfast
+    namespace: {{ .release.Namespace | quote }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+{{ include "holdfast.metadata" . }}
+rules:
+{{- end }}
+
+{{/* A policy on the agents' writes to one resource, and its binding. The validations come last. */}}
+{{- define "holdfast.policy" -}}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+{{ include "holdfast.metadata" (dict "name" .name) }}
+spec:
+  policyName: {{ .name }}
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ include "holdfast.metadata" (dict "name" .name) }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [{{ .group | quote }}]
+        apiVersions: [v1]
+        resources: [{{ .resource }}]
+        operations: [{{ .operations }}]
+    {{- with .namespace }}
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: {{ . | quote }}
+    {{- end }}
+  matchConditions:
+    - name: from-an-agent
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .release.Namespace }}:holdfast'
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]
+  validations:
+    - expression: variables.node != ''
+      message: the token names no node
+      reason: Forbidden
+{{- end }}
+
+{{/* CEL: the map at .path is as it was, but for each key k that passes .except. */}}
+{{- define "holdfast.unchanged" -}}
+[[dyn(object).?{{ .path }}.orValue({}), dyn(oldObject).?{{ .path }}.orValue({})]].all(pair,
+  pair.all(side, side.all(k, {{ .except }} || pair[0][?k] == pair[1][?k])))
+{{- end }}
+
+{{- define "holdfast.sameMetadata" -}}
+object.metadata.?labels == oldObject.metadata.?labels &&
+object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+{{ include "holdfast.unchanged" (dict "path" "metadata.?annotations" "except" "k.startsWith('holdfast/')") }}
+{{- end }}
+
+{{- define "holdfast.metadata" -}}
+metadata:
+  name: {{ .name }}
+  {{- with .namespace }}
+  namespace: {{ . | quote }}
+  {{- end }}
+  labels:
+    {{- include "holdfast.labels" . | nindent 4 }}
+    {{- with .labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+{{- end }}

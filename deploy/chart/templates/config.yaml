@@ -1,0 +1,18 @@
+{{- $config := deepCopy .Values.config }}
+{{- if not .Values.drain.enabled }}
+{{- range append ($config.overrides | default list) $config }}
+{{- if (.drain | default dict).enabled }}
+{{- fail "the config switches the drain on, but drain.enabled=false removes its rights" }}
+{{- end }}
+{{- end }}
+{{- $_ := set $config "drain" (set ($config.drain | default dict) "enabled" false) }}
+{{- end -}}
+apiVersion: v1
+kind: ConfigMap
+{{ include "holdfast.metadata" (dict "name" "holdfast" "namespace" .Release.Namespace) }}
+data:
+  config.yaml: |
+    # Every key is optional. Running agents reload this file.
+    {{- with $config }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}

@@ -1,0 +1,31 @@
+{{ include "holdfast.policy" (dict "release" .Release "name" "holdfast-own-lease" "group" "coordination.k8s.io" "resource" "leases" "operations" "UPDATE" "namespace" "kube-node-lease") }}
+    - expression: object.metadata.name == variables.node
+      message: an agent may write only its own node's Lease
+      reason: Forbidden
+    - expression: |-
+        {{- include "holdfast.sameMetadata" . | nindent 8 }} &&
+        {{- include "holdfast.unchanged" (dict "path" "spec" "except" "k == 'renewTime'") | nindent 8 }}
+      message: an agent may change only renewTime and the holdfast/ annotations
+      reason: Forbidden
+{{- if .Values.drain.enabled }}
+{{ include "holdfast.policy" (dict "release" .Release "name" "holdfast-own-node" "group" "" "resource" "nodes" "operations" "UPDATE") }}
+    - expression: object.metadata.name == variables.node
+      message: an agent may write only its own Node
+      reason: Forbidden
+    - expression: |-
+        {{- include "holdfast.sameMetadata" . | nindent 8 }} &&
+        {{- include "holdfast.unchanged" (dict "path" "spec" "except" "k == 'unschedulable'") | nindent 8 }}
+      message: an agent may change only the cordon and the holdfast/ annotations
+      reason: Forbidden
+{{ include "holdfast.policy" (dict "release" .Release "name" "holdfast-drain-leases" "group" "coordination.k8s.io" "resource" "leases" "operations" "CREATE, UPDATE, DELETE" "namespace" .Release.Namespace) }}
+    - expression: request.name.matches('^holdfast-(turn|slot)-[0-9]+$')
+      message: an agent may write only the drain's Leases here
+      reason: Forbidden
+    - expression: object == null || object.spec.?holderIdentity.orValue('') == variables.node
+      message: an agent may hold a Lease only in its own node's name
+      reason: Forbidden
+{{- end }}
+{{ include "holdfast.policy" (dict "release" .Release "name" "holdfast-own-events" "group" "" "resource" "events" "operations" "CREATE") }}
+    - expression: object.involvedObject.kind == 'Node' && object.involvedObject.name == variables.node
+      message: an agent may post Events only about its own Node
+      reason: Forbidden

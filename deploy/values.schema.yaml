@@ -1,0 +1,61 @@
+# The source of chart/values.schema.json. `cargo xtask manifests` adds `config`, from the agent's types.
+$schema: http://json-schema.org/draft-07/schema#
+title: Holdfast chart values
+type: object
+additionalProperties: false
+required: [image, config, drain, state, metrics, log, maxUnavailable, flowControl]
+properties:
+  # Helm adds this where the chart is a dependency.
+  global: { type: object }
+  image:
+    type: object
+    additionalProperties: false
+    required: [repository, pullPolicy]
+    properties:
+      repository: { type: string, minLength: 1 }
+      tag: { type: string }
+      pullPolicy: { enum: [Always, IfNotPresent, Never] }
+      pullSecrets: { type: array, items: { type: string } }
+  drain:
+    type: object
+    additionalProperties: false
+    required: [enabled]
+    properties:
+      enabled: { type: boolean }
+  state:
+    type: object
+    additionalProperties: false
+    required: [erase]
+    properties:
+      # The init container changes this directory's group, so it must be Holdfast's alone.
+      hostPath: { type: string, pattern: "^(/.*holdfast[^/]*)?$" }
+      erase: { type: boolean }
+  metrics:
+    type: object
+    additionalProperties: false
+    properties:
+      port: { type: integer, minimum: 0, maximum: 65535 }
+      podMonitor: { type: boolean }
+      prometheusRule: { type: boolean }
+      dashboard: { type: boolean }
+      labels: { type: object, additionalProperties: { type: string } }
+  log:
+    type: object
+    additionalProperties: false
+    required: [format, level]
+    properties:
+      format: { enum: [text, json] }
+      level: { enum: [error, warn, info, debug] }
+  resources: { type: object }
+  maxUnavailable: { type: [integer, string], minimum: 1, pattern: "^([1-9][0-9]?|100)%$" }
+  flowControl:
+    type: object
+    additionalProperties: false
+    required: [shares]
+    properties:
+      shares: { type: integer, minimum: 1, maximum: 1000 }
+  criticalPodQuota: { type: boolean }
+  nodeSelector: { type: object, additionalProperties: { type: string } }
+  affinity: { type: object }
+  podLabels: { type: object, additionalProperties: { type: string } }
+  podAnnotations: { type: object, additionalProperties: { type: string } }
