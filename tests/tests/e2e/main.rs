@@ -2,7 +2,6 @@
 
 mod check_config;
 mod heartbeat;
-mod heartbeat_baseline;
 mod install_chart;
 mod install_rights;
 mod lab_cluster;
