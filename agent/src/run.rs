@@ -76,6 +76,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
+    #[cfg(target_env = "gnu")]
+    keep_large_blocks_off_the_heap();
     logging::start(&args.logging);
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,
@@ -87,6 +89,15 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
     }
+}
+
+/// Once a large block has been freed, glibc takes the next from the heap and clears it. sled's
+/// sparse page tables would then cost 8 MiB whenever the store has been reopened.
+#[cfg(target_env = "gnu")]
+#[allow(unsafe_code)]
+fn keep_large_blocks_off_the_heap() {
+    // SAFETY: it takes two integers, and no other thread runs yet.
+    unsafe { nix::libc::mallopt(nix::libc::M_MMAP_THRESHOLD, 128 << 10) };
 }
 
 async fn work(args: Args) -> anyhow::Result<()> {

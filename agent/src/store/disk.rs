@@ -13,8 +13,6 @@ pub type Records = BTreeMap<Vec<u8>, Vec<u8>>;
 const LIVE: &str = "store";
 const REBUILT: &str = "store.new";
 const SET_ASIDE: &str = "store.corrupt";
-/// sled reclaims space unpredictably, so a database that has grown past this is written afresh.
-pub const REBUILD_ABOVE_BYTES: u64 = 4 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DiskError {
@@ -87,7 +85,7 @@ impl Disk {
         records: &Records,
     ) -> Result<(), DiskError> {
         without_panic(|| {
-            if self.size() > REBUILD_ABOVE_BYTES {
+            if self.size() > size_limit(records) {
                 return self.rebuild(records);
             }
             for key in keys {
@@ -133,6 +131,12 @@ impl Disk {
     }
 }
 
+/// sled reclaims space late and unpredictably, so a database past this size is written afresh.
+fn size_limit(records: &Records) -> u64 {
+    let in_use: usize = records.values().map(Vec::len).sum();
+    (32 << 10) + 4 * in_use as u64
+}
+
 fn open_database(path: &Path) -> sled::Result<sled::Db> {
     let config = sled::Config::new()
         .path(path)
@@ -155,6 +159,8 @@ fn open_database(path: &Path) -> sled::Result<sled::Db> {
 /// files of their own.
 fn sync(database: &sled::Db, path: &Path) -> Result<(), DiskError> {
     database.flush()?;
+    // sled frees old pages in passing, which takes hundreds of writes. Two epochs free them now.
+    (0..3).for_each(|_| crossbeam_epoch::pin().flush());
     let blobs = path.join("blobs");
     let large_values = fs::read_dir(&blobs)?.flatten().map(|blob| blob.path());
     // sled may remove a blob at any time.

@@ -83,16 +83,19 @@ async fn a_locked_store_is_not_taken_for_corrupt() {
 
 #[tokio::test]
 async fn many_writes_leave_the_size_bounded_and_the_last_record_whole() {
-    let directory = tempfile::tempdir().unwrap();
-    let store = Store::open(directory.path().into());
-    let large = |round: u32| note(&format!("{round:04}").repeat(25_000));
-    for round in 0..150 {
-        store.save(&large(round)).await.unwrap();
-        assert!(store.status().bytes < 2 * disk::REBUILD_ABOVE_BYTES);
+    // sled keeps a large value in a file of its own.
+    for (length, most_bytes) in [(3_000, 50_000), (100_000, 550_000)] {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store::open(directory.path().into());
+        let record = |round: u32| note(&format!("{round:04}").repeat(length / 4));
+        for round in 0..60 {
+            store.save(&record(round)).await.unwrap();
+            assert!(store.status().bytes < most_bytes, "{:?}", store.status());
+        }
+        close(store).await;
+        assert_eq!(
+            Store::open(directory.path().into()).load().await,
+            Some(record(59))
+        );
     }
-    close(store).await;
-    assert_eq!(
-        Store::open(directory.path().into()).load().await,
-        Some(large(149))
-    );
 }
