@@ -15,6 +15,7 @@ use http_body_util::{BodyExt, Empty};
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 
+use crate::deploy::grant_shipped_rights_with;
 use crate::lab::{
     Identity, Kubeconfig, Kubelet, Lab, Process, Timers, holdfast_binary, unused_address, wait_for,
 };
@@ -37,9 +38,9 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// Lets the lab's agents do what the heartbeat needs.
+    /// Gives the lab's agents the chart's rights and limits, without the drain's.
     pub async fn grant_heartbeat_rights(lab: &Lab) -> Result<()> {
-        lab.apply(include_str!("agent_rights.yaml")).await
+        grant_shipped_rights_with(lab, HOLDFAST, &["--set=drain.enabled=false"]).await
     }
 
     /// The defaults, but for what the lab does differently: the health port, and any short timers.

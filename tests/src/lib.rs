@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod cargo;
 mod command;
+pub mod cost;
 pub mod deploy;
 pub mod digest;
 pub mod drain;

@@ -79,6 +79,11 @@ impl Lab {
         self.launch_kubelet(name, api, healthz, Some(runtime)).await
     }
 
+    /// A client with a kubelet's credentials, for a stand-in.
+    pub async fn node_client(&self, name: &str, api: SocketAddr) -> Result<kube::Client> {
+        kubeconfig::client(&write_kubeconfig(&self.site, name, api)?).await
+    }
+
     async fn launch_kubelet(
         &self,
         name: &str,

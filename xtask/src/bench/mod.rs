@@ -9,10 +9,12 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use holdfast_tests::cost::{Crowd, Footprint, Growth, Soak};
+use holdfast_tests::deploy::{Image, Profile};
 use holdfast_tests::lab;
 
 use self::report::Report;
-use crate::{cargo, kubernetes};
+use crate::kubernetes;
 
 const BINARY_VARIABLE: &str = "HOLDFAST_BIN";
 
@@ -20,6 +22,14 @@ const BINARY_VARIABLE: &str = "HOLDFAST_BIN";
 enum Part {
     /// Each baseline fault against real kubelets, with and without Holdfast (15 minutes)
     Heartbeat,
+    /// Memory, CPU, disk writes and start time, beside the kubelet's (5 minutes)
+    Footprint,
+    /// Memory and requests in a cluster ten times as large (4 minutes)
+    Growth,
+    /// 200 agents through a rolling restart and a stall (12 minutes)
+    Crowd,
+    /// A fault each minute (30 minutes)
+    Soak,
 }
 
 impl Part {
@@ -31,6 +41,22 @@ impl Part {
     fn measure(self, report: &Report) -> Result<()> {
         match self {
             Self::Heartbeat => lab::sandboxed(async || heartbeat::run(report).await),
+            Self::Footprint => lab::sandboxed(async || {
+                let figures = Footprint::measure(report.directory()).await?;
+                report.record(&figures).and(figures.meets_its_targets())
+            }),
+            Self::Growth => lab::sandboxed(async || {
+                let figures = Growth::measure().await?;
+                report.record(&figures).and(figures.meets_its_targets())
+            }),
+            Self::Crowd => lab::sandboxed(async || {
+                let figures = Crowd::measure().await?;
+                report.record(&figures).and(figures.meets_its_targets())
+            }),
+            Self::Soak => lab::sandboxed(async || {
+                let figures = Soak::measure().await?;
+                report.record(&figures).and(figures.meets_its_targets())
+            }),
         }
     }
 }
@@ -53,7 +79,7 @@ pub fn run(args: Args) -> Result<()> {
     let binary = match (env::var_os(BINARY_VARIABLE), &args.parts[..]) {
         (Some(_), [part]) => return part.measure(&Report::new(&args.output, part.name())?),
         (Some(binary), _) => binary.into(),
-        (None, _) => release_binary()?,
+        (None, _) => Image::build(Profile::Release)?.binary,
     };
     let parts = match &args.parts[..] {
         [] => Part::value_variants(),
@@ -73,9 +99,4 @@ pub fn run(args: Args) -> Result<()> {
     println!("\nThe figures and charts are in {}", args.output.display());
     ensure!(failed.is_empty(), "failed: {}", failed.join(", "));
     Ok(())
-}
-
-fn release_binary() -> Result<PathBuf> {
-    cargo::run("build", &["--release", "--bin", "holdfast"])?;
-    Ok(env::current_exe()?.with_file_name("../release/holdfast"))
 }

@@ -37,6 +37,10 @@ impl Report {
         Ok(report)
     }
 
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
     /// Prints the part's figures and saves them. Call it before checking their targets.
     pub fn record(&self, figures: &(impl Serialize + Display)) -> Result<()> {
         println!("{figures}");
