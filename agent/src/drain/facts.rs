@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use holdfast_common::drain::{
-    Attachment, Budget, CORDON_ANNOTATION, Cause, Controller, Failure, InTreeDisk, LeaseView,
-    Lifecycle, Mount, NodeView, OPTIONS_ANNOTATION, ObjectName, Pod, REQUEST_ANNOTATION,
+    Attachment, Budget, CORDON_ANNOTATION, CORDON_TAINT, Cause, Controller, Failure, InTreeDisk,
+    LeaseView, Lifecycle, Mount, NodeView, OPTIONS_ANNOTATION, ObjectName, Pod, REQUEST_ANNOTATION,
     Requirement, STATUS_ANNOTATION, Selector, THROTTLED_ANNOTATION, Test, Uid, Volume, VolumeError,
     Wishes,
 };
@@ -90,6 +90,12 @@ pub fn pod(pod: core::Pod) -> Pod {
         name: owner.name.clone(),
         uid: Uid(owner.uid.clone()),
     });
+    // A binding by the scheduler leaves `nodeName` without an owner.
+    let mut owned = pod
+        .managed_fields()
+        .iter()
+        .flat_map(|entry| &entry.fields_v1);
+    let is_pinned = owned.any(|fields| fields.0.pointer("/f:spec/f:nodeName").is_some());
     let (spec, status) = (pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
     let labels = pod.metadata.labels.unwrap_or_default();
     let annotations = pod.metadata.annotations.unwrap_or_default();
@@ -113,6 +119,7 @@ pub fn pod(pod: core::Pod) -> Pod {
         lifecycle: lifecycle(&status),
         terminating: pod.metadata.deletion_timestamp.is_some(),
         mirror: annotations.contains_key(MIRROR_ANNOTATION),
+        ignores_cordon: is_pinned || spec.tolerations.iter().flatten().any(tolerates_cordon),
         has_empty_dir: volumes.iter().any(|volume| volume.empty_dir.is_some()),
         runs_attacher: spec.containers.iter().any(is_attacher),
         mounts: volumes
@@ -133,6 +140,13 @@ fn lifecycle(status: &core::PodStatus) -> Lifecycle {
         _ if conditions.any(|it| it.type_ == "Ready" && it.status == "True") => Lifecycle::Ready,
         _ => Lifecycle::Unready,
     }
+}
+
+fn tolerates_cordon(toleration: &core::Toleration) -> bool {
+    let covers = |field: &Option<String>, wanted| {
+        ["", wanted].contains(&field.as_deref().unwrap_or_default())
+    };
+    covers(&toleration.key, CORDON_TAINT) && covers(&toleration.effect, "NoSchedule")
 }
 
 fn is_attacher(container: &core::Container) -> bool {

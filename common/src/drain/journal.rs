@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::agenda::{Agenda, Errand};
 use super::call::{Call, Notice};
 use super::moves::MoveRecord;
-use super::queue::Originals;
+use super::originals::Originals;
 use super::window::Window;
 use crate::time::Uptime;
 

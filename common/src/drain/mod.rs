@@ -16,6 +16,7 @@ mod leases;
 mod machine;
 mod moves;
 mod node;
+mod originals;
 mod plan;
 mod pod;
 mod queue;

@@ -56,6 +56,8 @@ pub struct Pod {
     pub lifecycle: Lifecycle,
     pub terminating: bool,
     pub mirror: bool,
+    /// It tolerates the cordon's taint, or was made for its node without the scheduler.
+    pub ignores_cordon: bool,
     pub has_empty_dir: bool,
     /// It runs a CSI attacher, without which no volume moves.
     pub runs_attacher: bool,

@@ -3,14 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::agenda::{Agenda, Errand};
 use super::budget::{Budget, budget_obstacle};
 use super::call::{Answer, Call};
 use super::departure::{Refusal, RefusalKind};
 use super::inventory::Inventory;
 use super::moves::Moves;
+use super::originals::Originals;
 use super::plan::{Group, Plan, Wave};
 use super::pod::{Pod, Uid};
 use super::status::{PodPhase, PodStatus};
@@ -23,33 +22,6 @@ const SHORTEST_BUDGET_POLL: Duration = Duration::from_millis(500);
 const FRESH_BUDGETS: Duration = Duration::from_millis(500);
 
 const RETURNED: &str = "it to be moved by hand: it replaced an evicted pod in spite of the cordon";
-
-/// For each controller that has lost a pod to this drain, the pods that it had here at that time.
-/// Any other pod of it is a replacement, and evicting those would never end.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Originals(BTreeMap<Uid, BTreeSet<Uid>>);
-
-impl Originals {
-    fn note(&mut self, pod: &Pod, inventory: &Inventory) {
-        let Some(controller) = &pod.controller else {
-            return;
-        };
-        self.0.entry(controller.uid.clone()).or_insert_with(|| {
-            let siblings = inventory
-                .pods()
-                .filter(|other| other.controller == pod.controller);
-            siblings.map(|sibling| sibling.uid.clone()).collect()
-        });
-    }
-
-    fn is_replacement(&self, pod: &Pod) -> bool {
-        let originals = pod
-            .controller
-            .as_ref()
-            .and_then(|controller| self.0.get(&controller.uid));
-        !pod.is_finished() && originals.is_some_and(|originals| !originals.contains(&pod.uid))
-    }
-}
 
 struct Refused {
     refusal: Refusal,

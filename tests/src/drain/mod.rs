@@ -10,6 +10,7 @@ mod expect;
 mod kubelets;
 mod pool;
 mod record;
+pub mod sim;
 mod workload;
 
 pub use self::cloud::{Cloud, Fault, Operation, Weather};

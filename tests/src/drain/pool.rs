@@ -157,6 +157,7 @@ impl<'a> Pool<'a> {
         let budget = Patch::Apply(json!({
             "apiVersion": "policy/v1",
             "kind": "PodDisruptionBudget",
+            "metadata": { "name": name },
             "spec": { "maxUnavailable": max_unavailable, "selector": { "matchLabels": { "app": app } } },
         }));
         let params = kube::api::PatchParams::apply("lab");

@@ -129,8 +129,7 @@ impl Workload {
         };
         let mut manifests: Vec<_> = self.claims().into_iter().map(volume).collect();
 
-        let metadata =
-            json!({ "namespace": namespace, "name": self.name, "labels": { "app": self.name } });
+        let mut metadata = json!({ "namespace": namespace, "name": self.name });
         let claim =
             json!({ "accessModes": [mode], "resources": { "requests": { "storage": "1Gi" } } });
         let mut spec = json!({ "selector": { "matchLabels": { "app": self.name } }, "template": self.template });
@@ -158,7 +157,10 @@ impl Workload {
         }
         let mut version = "apps/v1";
         match self.kind {
-            "Pod" => (version, spec) = ("v1", spec["template"]["spec"].take()),
+            "Pod" => {
+                metadata["labels"] = self.template["metadata"]["labels"].clone();
+                (version, spec) = ("v1", spec["template"]["spec"].take());
+            }
             "DaemonSet" => {}
             _ => spec["replicas"] = self.replicas.into(),
         }

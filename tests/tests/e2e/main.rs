@@ -1,6 +1,11 @@
 //! The end-to-end tests. They share one binary, since each further one costs a long link.
 
 mod check_config;
+mod drain_command;
+mod drain_faults;
+mod drain_limits;
+mod drain_pods;
+mod drain_scale;
 mod heartbeat;
 mod install_chart;
 mod install_rights;

@@ -130,18 +130,25 @@ impl Drain {
         parts.extend(awaited.map(|awaited| format!("waiting for {awaited}")));
         if parts.is_empty() {
             let evicting = others.iter().any(|pod| pod.phase != PodPhase::Queued);
-            return if evicting {
+            let fallback = if evicting {
                 "waiting for pods to stop"
+            } else if self.node.view.unschedulable {
+                "preparing the next evictions"
             } else {
                 "cordoning the node"
-            }
-            .into();
+            };
+            return fallback.into();
         }
         listed(&parts, "; ")
     }
 
     fn held_by(&self, what: &str, kind: LeaseKind) -> String {
-        match self.leases.other_holders(kind, &self.name).as_slice() {
+        match self
+            .leases
+            .ledger
+            .other_holders(kind, &self.name)
+            .as_slice()
+        {
             [] => format!("taking {what}"),
             holders => format!("waiting for {what}, held by {}", listed(holders, ", ")),
         }
@@ -230,6 +237,7 @@ impl Drain {
             }
             publisher.settled_in_line = !self
                 .leases
+                .ledger
                 .other_holders(LeaseKind::Turn, &self.name)
                 .is_empty();
             status.pods.clear();
