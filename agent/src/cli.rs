@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use holdfast_common::text::printable;
 
-use crate::{config, drain, run, state_dir, status};
+use crate::{cleanup, config, doctor, drain, run, state_dir, status};
 
 /// Keeps a healthy Kubernetes node Ready through control-plane outages, and drains it fast.
 #[derive(Parser)]
@@ -30,6 +30,10 @@ enum Command {
     },
     /// Move the pods off one or more nodes, and follow the progress
     Drain(drain::cli::Args),
+    /// Check what the agent needs on this node, and say how to fix what is missing
+    Doctor(run::Place),
+    /// After uninstalling: lift Holdfast's cordons, and remove its annotations and Leases
+    Cleanup(cleanup::Args),
     /// The work of the chart's init container
     #[command(hide = true)]
     StateDir(state_dir::Args),
@@ -64,6 +68,8 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
             Command::Status(args) => status::cli::run(args).await.map(succeed),
             Command::CheckConfig { file } => config::check(&file).map(succeed),
             Command::Drain(args) => drain::cli::run(args).await,
+            Command::Doctor(place) => doctor::run(place).await,
+            Command::Cleanup(args) => cleanup::run(args).await,
             Command::StateDir(args) => state_dir::run(&args).map(succeed),
         }
     });

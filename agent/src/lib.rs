@@ -1,10 +1,12 @@
 //! The drivers that carry out the decisions of `holdfast_common`, and the command line.
 
 pub mod api;
+pub mod cleanup;
 pub mod cli;
 pub mod clock;
 pub mod cluster;
 pub mod config;
+pub mod doctor;
 pub mod drain;
 pub mod files;
 pub mod heartbeat;

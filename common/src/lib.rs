@@ -4,6 +4,7 @@
 //! reads a clock or does I/O, so the simulator runs the very code that the agent runs.
 
 pub mod config;
+pub mod doctor;
 pub mod drain;
 pub mod heartbeat;
 pub mod retry;

@@ -2,7 +2,7 @@
 
 pub mod agent;
 pub mod cargo;
-mod command;
+pub mod command;
 pub mod cost;
 pub mod deploy;
 pub mod digest;

@@ -1,7 +1,8 @@
 //! `cargo xtask test`
 
 use anyhow::Result;
-use holdfast_tests::programs;
+use holdfast_tests::deploy::{Image, Profile};
+use holdfast_tests::programs::{self, Program};
 
 use crate::{cargo, kubernetes};
 
@@ -22,8 +23,13 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     args.kubernetes.apply()?;
     programs::fetch_for_the_lab()?;
+    Program::Promtool.path()?;
     // `cargo test` alone would not build the `holdfast` binary that the lab runs.
     cargo::run("build", &["--all-targets"])?;
+    // Its test would build it too, but beside labs that need the CPU.
+    if args.filter.is_none() {
+        Image::build(Profile::for_tests()?)?;
+    }
 
     let threads = format!("--test-threads={}", args.threads);
     let mut test_args = vec!["--no-fail-fast", "--", &threads];

@@ -2,13 +2,18 @@
 
 use bytes::Bytes;
 use holdfast_common::config::Mode;
-use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use http::header::{
+    ACCEPT, ALLOW, CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS,
+};
 use http::{Method, Request, Response, StatusCode};
 use http_body_util::Full;
 
 use super::Sources;
 
 const TEXT: &str = "text/plain; charset=utf-8";
+const HTML: &str = "text/html; charset=utf-8";
+/// The page has no script and loads nothing, so the browser may refuse both.
+const ONLY_STYLE: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 
 pub fn respond<B>(request: &Request<B>, sources: &Sources) -> Response<Full<Bytes>> {
     if !matches!(*request.method(), Method::GET | Method::HEAD) {
@@ -19,7 +24,11 @@ pub fn respond<B>(request: &Request<B>, sources: &Sources) -> Response<Full<Byte
         );
     }
     match request.uri().path() {
-        "/" | "/status" => reply(
+        "/" | "/status" if is_from_a_browser(request) => {
+            let refreshes = request.uri().query() != Some("paused");
+            reply(StatusCode::OK, HTML, sources.status().page(refreshes))
+        }
+        "/" | "/status" | "/status.json" => reply(
             StatusCode::OK,
             "application/json",
             serde_json::to_vec(&sources.status()).expect("status is plain data"),
@@ -48,6 +57,15 @@ pub fn respond<B>(request: &Request<B>, sources: &Sources) -> Response<Full<Byte
     }
 }
 
+fn is_from_a_browser<B>(request: &Request<B>) -> bool {
+    let accepted = request.headers().get(ACCEPT);
+    accepted.is_some_and(|types| {
+        types
+            .to_str()
+            .is_ok_and(|types| types.contains("text/html"))
+    })
+}
+
 /// Stays true through later outages, when a rollout has no reason to stop.
 fn has_started(sources: &Sources) -> bool {
     sources.heartbeat.snapshot().has_reached_the_api()
@@ -63,6 +81,7 @@ fn reply(
         .status(code)
         .header(CONTENT_TYPE, content_type)
         .header(X_CONTENT_TYPE_OPTIONS, "nosniff")
+        .header(CONTENT_SECURITY_POLICY, ONLY_STYLE)
         .header(CACHE_CONTROL, "no-store")
         .header(ALLOW, "GET, HEAD")
         .body(Full::new(body.into()))

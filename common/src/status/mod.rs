@@ -2,6 +2,7 @@
 //! metrics.
 
 mod heartbeat;
+mod page;
 mod terminal;
 mod wording;
 

@@ -196,7 +196,7 @@ impl Display for HeartbeatStatus {
 }
 
 impl PathStatus {
-    fn doings(&self) -> String {
+    pub(super) fn doings(&self) -> String {
         let last = self.last_attempt.as_ref().map(|last| {
             let why = last
                 .error

@@ -2,6 +2,7 @@
 
 pub mod generated;
 mod image;
+mod prometheus;
 mod reference;
 mod rights;
 
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 pub use self::image::{IMAGE_NAME, Image, Profile};
+pub use self::prometheus::{check_metrics, check_queries_find_data, test_rules};
 pub use self::rights::{grant_shipped_rights, grant_shipped_rights_with};
 use crate::programs::Program;
 use crate::{cargo, command};

@@ -4,11 +4,13 @@ use std::fs;
 
 use anyhow::Result;
 use holdfast_common::config::{ConfigFile, Labels};
-use holdfast_tests::deploy::{IMAGE_NAME, generated, render};
+use holdfast_common::doctor::{Right, Scope, needed_rights};
+use holdfast_tests::deploy::{self, IMAGE_NAME, generated, render};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{ConfigMap, PodSpec};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 fn rendered<T: DeserializeOwned>(template: &str, values: &[&str]) -> Result<T> {
     let only = format!("--show-only=templates/{template}.yaml");
@@ -83,6 +85,72 @@ fn bad_values_are_refused_by_name() {
         let (_command, complaint) = error.split_once('\n').unwrap();
         assert!(complaint.contains(named), "{error}");
     }
+}
+
+#[test]
+fn the_chart_grants_exactly_the_rights_that_doctor_asks_for() -> Result<()> {
+    for with_drain in [true, false] {
+        let values = format!("--set=drain.enabled={with_drain}");
+        let rbac = render("own", &[&values, "--show-only=templates/rbac.yaml"])?;
+        // Of all these objects, only Roles and ClusterRoles have rules.
+        let mut roles: Vec<Value> = serde_saphyr::from_multiple(&rbac)?;
+        roles.retain(|role| role.get("rules").is_some());
+        let mut granted: Vec<_> = roles.iter().flat_map(rights_in).collect();
+        let mut needed = needed_rights("own", with_drain);
+        granted.sort();
+        needed.sort();
+        assert_eq!(granted, needed);
+    }
+    Ok(())
+}
+
+fn rights_in(role: &Value) -> Vec<Right<'_>> {
+    fn words(list: &Value) -> impl Iterator<Item = &str> {
+        let list = list.as_array().into_iter().flatten();
+        list.filter_map(Value::as_str)
+    }
+    let namespace = role["metadata"]["namespace"].as_str();
+    let mut rights = Vec::new();
+    for rule in role["rules"].as_array().unwrap() {
+        for group in words(&rule["apiGroups"]) {
+            for resource in words(&rule["resources"]) {
+                rights.extend(words(&rule["verbs"]).map(|verb| Right {
+                    scope: namespace.map_or(Scope::Cluster, Scope::Namespace),
+                    group,
+                    resource,
+                    name: words(&rule["resourceNames"]).last(),
+                    verb,
+                }));
+            }
+        }
+    }
+    rights
+}
+
+#[test]
+fn the_monitoring_objects_carry_the_shipped_files() -> Result<()> {
+    let values = "metrics.podMonitor=true,metrics.prometheusRule=true,metrics.dashboard=true,\
+                  metrics.labels.release=prom";
+    let only = "--show-only=templates/monitoring.yaml";
+    let objects: Vec<Value> =
+        serde_saphyr::from_multiple(&render("holdfast", &["--set", values, only])?)?;
+    let of_kind = |kind: &str| objects.iter().find(|it| it["kind"] == kind).unwrap();
+    let file = |name: &str| fs::read_to_string(deploy::path("chart/files").join(name));
+    assert!(
+        objects
+            .iter()
+            .all(|it| it["metadata"]["labels"]["release"] == "prom")
+    );
+    let rules: Value = serde_saphyr::from_str(&file("alerts.yaml")?)?;
+    assert_eq!(of_kind("PrometheusRule")["spec"], rules);
+    assert_eq!(
+        of_kind("ConfigMap")["data"]["holdfast.json"],
+        file("dashboard.json")?
+    );
+    let port = pod(&[])?.containers[0].ports.clone().unwrap().remove(0);
+    let endpoint = &of_kind("PodMonitor")["spec"]["podMetricsEndpoints"][0];
+    assert_eq!(endpoint["port"].as_str(), port.name.as_deref());
+    Ok(())
 }
 
 #[test]

@@ -1,0 +1,222 @@
+//! `holdfast cleanup`: removes what the agents wrote, which uninstalling leaves behind.
+
+use std::fmt::Debug;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use holdfast_common::drain::{CORDON_ANNOTATION, LEASE_LABEL, LeaseId, NODE_ANNOTATIONS};
+use holdfast_common::heartbeat::RENEWAL_ANNOTATION;
+use holdfast_common::text::printable;
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, Resource};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use crate::api::describe;
+
+const PAGE_SIZE: u32 = 500;
+const SILENCE_LIMIT: Duration = Duration::from_secs(30);
+const MOST_CONFLICTS: usize = 5;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Print what would be removed, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// The kubeconfig to use [default: as kubectl]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl Args {
+    async fn connect(&self) -> anyhow::Result<Client> {
+        let file = match &self.kubeconfig {
+            Some(path) => Kubeconfig::read_from(path)?,
+            None => Kubeconfig::read()?,
+        };
+        let choice = KubeConfigOptions {
+            context: self.context.clone(),
+            ..Default::default()
+        };
+        let mut config = kube::Config::from_custom_kubeconfig(file, &choice).await?;
+        config.proxy_url = None;
+        config.read_timeout = Some(SILENCE_LIMIT);
+        Ok(config.try_into()?)
+    }
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let client = args.connect().await.context("cannot find the cluster")?;
+    if !args.dry_run {
+        ensure_uninstalled(&client).await?;
+    }
+    let mut sweep = Sweep {
+        client,
+        dry_run: args.dry_run,
+        done: 0,
+        failed: 0,
+    };
+    sweep.nodes().await?;
+    sweep.node_leases().await?;
+    sweep.drain_leases().await?;
+    let Sweep { done, failed, .. } = sweep;
+    if failed > 0 {
+        bail!("objects cleaned: {done}, failed: {failed}; it is safe to run this again");
+    }
+    let summary = if args.dry_run { "to clean" } else { "cleaned" };
+    writeln!(io::stdout(), "Objects {summary}: {done}.")?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A running agent needs its annotations and Leases to keep its limits, and would write them again.
+async fn ensure_uninstalled(client: &Client) -> anyhow::Result<()> {
+    let ours = ListParams::default().labels("app.kubernetes.io/name=holdfast");
+    match list(&Api::<DaemonSet>::all(client.clone()), ours)
+        .await?
+        .pop()
+    {
+        None => Ok(()),
+        Some(found) => bail!(
+            "Holdfast still runs in the namespace {}: uninstall it first",
+            found.namespace.unwrap_or_default()
+        ),
+    }
+}
+
+struct Sweep {
+    client: Client,
+    dry_run: bool,
+    done: usize,
+    failed: usize,
+}
+
+impl Sweep {
+    async fn nodes(&mut self) -> anyhow::Result<()> {
+        let nodes = Api::<Node>::all(self.client.clone());
+        for node in list(&nodes, ListParams::default()).await? {
+            let what = if has(&node, CORDON_ANNOTATION) {
+                "lift the cordon, and remove the annotations"
+            } else if NODE_ANNOTATIONS.iter().any(|key| has(&node, key)) {
+                "remove the annotations"
+            } else {
+                continue;
+            };
+            let work = clean_node(&nodes, name(&node));
+            self.carry_out("node", &node, what, work).await?;
+        }
+        Ok(())
+    }
+
+    async fn node_leases(&mut self) -> anyhow::Result<()> {
+        let leases = Api::<Lease>::namespaced(self.client.clone(), "kube-node-lease");
+        let params = PatchParams::default();
+        let patch = Patch::Merge(json!({"metadata": {"annotations": {RENEWAL_ANNOTATION: null}}}));
+        for lease in list(&leases, ListParams::default()).await? {
+            if has(&lease, RENEWAL_ANNOTATION) {
+                let work = leases.patch(name(&lease), &params, &patch);
+                self.carry_out("lease", &lease, "remove the annotation", work)
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn drain_leases(&mut self) -> anyhow::Result<()> {
+        let everywhere = Api::<Lease>::all(self.client.clone());
+        let params = DeleteParams::default();
+        for lease in list(&everywhere, ListParams::default().labels(LEASE_LABEL)).await? {
+            if name(&lease).parse::<LeaseId>().is_ok() {
+                let namespace = lease.namespace.as_deref().unwrap_or_default();
+                let leases = Api::<Lease>::namespaced(self.client.clone(), namespace);
+                let work = leases.delete(name(&lease), &params);
+                self.carry_out("lease", &lease, "delete", work).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// One object's failure does not keep the rest from being cleaned.
+    async fn carry_out<T>(
+        &mut self,
+        kind: &str,
+        object: &ObjectMeta,
+        what: &str,
+        work: impl Future<Output = kube::Result<T>>,
+    ) -> io::Result<()> {
+        let namespace = object.namespace.as_ref().map(|it| format!("{it}/"));
+        let mut line = format!(
+            "{kind} {}{}: {what}",
+            namespace.unwrap_or_default(),
+            name(object)
+        );
+        let error = if self.dry_run { None } else { work.await.err() };
+        match error.filter(|error| !matches!(error, kube::Error::Api(it) if it.is_not_found())) {
+            None => self.done += 1,
+            Some(error) => {
+                self.failed += 1;
+                line += &format!(": FAILED: {}", describe(&error));
+            }
+        }
+        writeln!(io::stdout(), "{}", printable(&line))
+    }
+}
+
+/// Applies only to the version that it read, so that it cannot lift a cordon set by another.
+async fn clean_node(nodes: &Api<Node>, name: &str) -> kube::Result<()> {
+    let mut conflicts = 0;
+    loop {
+        let node = nodes.get_metadata(name).await?.metadata;
+        let mut patch = json!({ "metadata": { "resourceVersion": node.resource_version } });
+        for key in NODE_ANNOTATIONS {
+            patch["metadata"]["annotations"][key] = json!(null);
+        }
+        if has(&node, CORDON_ANNOTATION) {
+            patch["spec"]["unschedulable"] = json!(null);
+        }
+        let patch = Patch::Merge(patch);
+        match nodes.patch(name, &Default::default(), &patch).await {
+            Err(kube::Error::Api(it)) if it.is_conflict() && conflicts < MOST_CONFLICTS => {
+                conflicts += 1;
+            }
+            ended => return ended.map(drop),
+        }
+    }
+}
+
+async fn list<K>(api: &Api<K>, params: ListParams) -> anyhow::Result<Vec<ObjectMeta>>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
+{
+    let mut params = params.limit(PAGE_SIZE);
+    let mut all = Vec::new();
+    loop {
+        let page = match api.list_metadata(&params).await {
+            Ok(page) => page,
+            Err(error) => bail!("cannot list {}: {}", K::plural(&()), describe(&error)),
+        };
+        all.extend(page.items.into_iter().map(|object| object.metadata));
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(all);
+        }
+    }
+}
+
+fn name(object: &ObjectMeta) -> &str {
+    object.name.as_deref().unwrap_or_default()
+}
+
+fn has(object: &ObjectMeta, annotation: &str) -> bool {
+    let annotations = object.annotations.as_ref();
+    annotations.is_some_and(|all| all.contains_key(annotation))
+}

@@ -1,0 +1,147 @@
+//! `holdfast doctor`: tries what the agent needs, with the agent's own credentials.
+//!
+//! It changes nothing in the cluster: its writes are dry runs.
+
+mod access;
+mod node;
+mod paths;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use holdfast_common::config::{Config, Endpoint};
+use holdfast_common::doctor::{Finding, judge_grace};
+use holdfast_common::time::Span;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::api::ListParams;
+use kube::client::Body;
+use kube::{Api, Client};
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+
+use crate::api::{Connections, CredentialSource, WatchEvents, routed_client};
+use crate::cluster;
+use crate::run::Place;
+
+/// For each request. It is run in outages too, and must end in them.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Prints each finding as it comes.
+#[derive(Default)]
+struct Report {
+    failures: usize,
+}
+
+impl Report {
+    fn add(&mut self, findings: impl IntoIterator<Item = Finding>) -> io::Result<()> {
+        findings.into_iter().try_for_each(|finding| {
+            self.failures += usize::from(finding.is_failure());
+            writeln!(io::stdout(), "{finding}")
+        })
+    }
+}
+
+pub async fn run(place: Place) -> anyhow::Result<ExitCode> {
+    let node_name = place.node_name()?;
+    let credentials = CredentialSource::load(place.kubeconfig)?;
+    let namespace = place
+        .namespace
+        .unwrap_or_else(|| credentials.current().namespace.clone());
+    let (file, config_finding) = node::config(place.config.as_deref());
+    let mut report = Report::default();
+    report.add([config_finding])?;
+
+    // The Node's labels choose the config, and the config has paths to the Node.
+    let mut config = file.for_unknown_node();
+    let (agent, agent_finding) = node::agent(config.status.listen).await;
+    report.add([agent_finding, node::state_dir(&place.state_dir)])?;
+    let mut paths = paths::Paths::new(credentials, &node_name);
+    let known = agent.iter().flat_map(|agent| &agent.heartbeat.paths);
+    let known = known.map(|path| path.address.clone()).collect();
+    let client = paths.try_out(&config, known).await;
+    if let Some(client) = &client {
+        if let Ok(node) = first_state::<Node>(client, "/api/v1/nodes", &node_name).await {
+            let labels = node.metadata.labels.unwrap_or_default();
+            config = file.for_node(&labels).0.clone();
+        }
+        paths
+            .try_out(&config, discover(client, &config).await)
+            .await;
+    }
+    report.add([node::kubelet(&config.heartbeat).await])?;
+    report.add(paths.findings())?;
+
+    if let Some(client) = &client {
+        report.add([access::rights(client, &namespace, config.drain.enabled).await])?;
+        report.add(access::renewal(client, &node_name).await)?;
+        report.add([grace_period(client, &config).await])?;
+    } else {
+        let why = "the rights, the flow schema and the grace period are unchecked";
+        report.add([Finding::fail("API", why, "get one path to work")])?;
+    }
+    Ok(match report.failures {
+        0 => ExitCode::SUCCESS,
+        _ => ExitCode::FAILURE,
+    })
+}
+
+fn client_on(path: &Endpoint, credentials: &CredentialSource, config: &Config) -> Client {
+    let (_, config) = watch::channel(Arc::new(config.clone()));
+    let (_, route) = watch::channel(path.clone());
+    let connections = Connections::new(credentials.clone(), config, 1);
+    routed_client(connections, route, "default")
+}
+
+async fn in_time<T, E: Into<anyhow::Error>>(
+    call: impl Future<Output = Result<T, E>>,
+) -> anyhow::Result<T> {
+    let answer = tokio::time::timeout(PATIENCE, call).await.ok();
+    answer
+        .with_context(|| format!("no answer in {}", Span(PATIENCE)))?
+        .map_err(Into::into)
+}
+
+/// By a watch, which is the only right that the heartbeat has on these.
+async fn first_state<T: DeserializeOwned>(
+    client: &Client,
+    collection: &str,
+    name: &str,
+) -> anyhow::Result<T> {
+    let url =
+        format!("{collection}?watch=1&resourceVersion=0&fieldSelector=metadata.name%3D{name}");
+    in_time(async {
+        let response = client.send(http::Request::get(url).body(Body::empty())?);
+        let first = WatchEvents::of(response.await?).await?.next().await?;
+        first.flatten().context("it does not exist")
+    })
+    .await
+}
+
+async fn discover(client: &Client, config: &Config) -> Vec<Endpoint> {
+    if !config.api.discover {
+        return Vec::new();
+    }
+    let slice = first_state::<EndpointSlice>(client, cluster::ENDPOINT_SLICES, "kubernetes").await;
+    slice.map_or(Vec::new(), |slice| cluster::api_servers(&slice))
+}
+
+/// The controller manager's flags can be seen only where it runs as a pod, as under kubeadm.
+async fn grace_period(client: &Client, config: &Config) -> Finding {
+    let managers = ListParams::default()
+        .labels("component=kube-controller-manager")
+        .match_any();
+    let pods = Api::<Pod>::namespaced(client.clone(), "kube-system");
+    let pods = in_time(pods.list(&managers)).await.into_iter().flatten();
+    let command_line = |pod: Pod| {
+        let containers = pod.spec.unwrap_or_default().containers.into_iter();
+        let words = containers.flat_map(|it| it.command.into_iter().chain(it.args).flatten());
+        words.collect::<Vec<_>>().join(" ")
+    };
+    let cluster = tokio::time::timeout(PATIENCE, cluster::survey(client)).await;
+    let command_lines: Vec<_> = pods.map(command_line).collect();
+    judge_grace(config, cluster.unwrap_or_default(), &command_lines)
+}

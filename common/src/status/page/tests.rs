@@ -1,0 +1,82 @@
+use serde_json::{Value, json};
+
+use super::*;
+
+/// A covered outage and a blocked drain, with `text` in every place that takes free text.
+fn status(text: &str) -> Status {
+    let outage = json!({
+        "started": "2026-01-01T11:59:00Z", "kubeletSilentSeconds": 60, "longestSilenceSeconds": 6,
+        "marginSeconds": 44, "renewals": 1, "attempts": 2,
+    });
+    let heartbeat: Value = json!({
+        "summary": text, "mode": "renew", "node": "Ready", "freshButUnknown": false,
+        "lease": {
+            "ageSeconds": 2, "writer": "holdfast", "renewTime": "2026-01-01T11:59:58Z",
+            "graceLeftSeconds": 48, "kubeletSilentSeconds": 60, "coverLeftSeconds": 60, "aheadOfClockSeconds": 0,
+        },
+        "kubelet": { "healthy": false, "checkedSecondsAgo": 2, "error": text },
+        "timing": {
+            "gracePeriodSeconds": 50, "gracePeriodSource": "configured", "rideThroughSeconds": 43,
+            "renewAtAgeSeconds": 5.5, "maxCoverSeconds": 120, "pace": "configured", "mostRequestsPerSecond": 4,
+        },
+        "paths": [{
+            "address": "10.0.0.1:6443", "source": "seed", "inFlight": 0,
+            "lastAttempt": { "secondsAgo": 2, "request": "renew", "result": "failed", "error": text },
+        }],
+        "watch": { "error": text },
+        "ongoingOutage": outage, "outages": [],
+        "totals": { "renewals": 1, "outages": 0, "clockSteps": 0, "attempts": {} },
+        "timeline": {
+            "writes": [{ "secondsAgo": 60, "writer": "kubelet" }, { "secondsAgo": 10, "writer": "holdfast" }],
+            "attempts": [{ "sentSecondsAgo": 9, "tookSeconds": 1, "path": "gone:443", "request": "renew", "result": "failed" }],
+        },
+    });
+    serde_json::from_value(json!({
+        "node": text, "version": text, "time": "2026-01-01T12:00:00Z", "runningSeconds": 600,
+        "heartbeat": heartbeat,
+        "drain": {
+            "request": text, "phase": "Draining", "message": text, "warnings": [text],
+            "pods": [{ "pod": text, "phase": "Blocked", "waitingFor": text }],
+        },
+        "config": {
+            "file": text, "inForce": { text: { "key": text } }, "override": text, "refused": text, "needsRestart": [text],
+        },
+        "store": { "directory": text, "bytes": 0, "error": text, "setAside": text },
+        "credentialsError": text,
+    }))
+    .unwrap()
+}
+
+#[test]
+fn no_text_becomes_markup_or_steers_a_terminal() {
+    let hostile = status("</title></style>'\"><script>alert(1)</script>\x1b[2J\u{202e}");
+    let (page, plain) = (hostile.page(true), status("plain").page(true));
+    for mark in ['<', '>', '\'', '"'] {
+        let count = |page: &str| page.matches(mark).count();
+        assert_eq!(count(&page), count(&plain), "{mark}");
+    }
+    assert!(page.matches("&lt;script&gt;alert(1)").count() >= 20);
+    for output in [page, hostile.to_string()] {
+        assert!(!output.contains(['\x1b', '\u{202e}']));
+    }
+}
+
+#[test]
+fn a_silence_of_one_grace_period_reaches_the_line() {
+    let page = status("").page(false);
+    assert!(page.contains("class='grace' d='M150 40H992'"), "{page}");
+    assert!(page.contains("class='age' d='M655.2 168L935.9 40V168L992 142.4V168'"));
+    assert!(page.contains(">gone:443<"));
+}
+
+#[test]
+fn the_banner_is_green_only_while_all_is_well() {
+    let mut heartbeat = status("").heartbeat;
+    assert_eq!(tone(&heartbeat), WARN);
+    heartbeat.ongoing_outage = None;
+    assert_eq!(tone(&heartbeat), GOOD);
+    heartbeat.not_renewing = Some(crate::status::NotRenewing::CoverSpent);
+    assert_eq!(tone(&heartbeat), BAD);
+    (heartbeat.not_renewing, heartbeat.lease) = (None, None);
+    assert_eq!(tone(&heartbeat), WARN);
+}

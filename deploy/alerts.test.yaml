@@ -1,0 +1,68 @@
+# promtool test rules deploy/alerts.test.yaml
+rule_files: [chart/files/alerts.yaml]
+evaluation_interval: 15s
+tests:
+  - name: the kubelets of two nodes fall silent, and one agent only observes
+    interval: 15s
+    input_series:
+      - { series: 'holdfast_kubelet_silent_seconds{node="calm"}', values: 5x12 }
+      - { series: 'holdfast_kubelet_silent_seconds{node="cut"}', values: 0+15x12 }
+      - { series: 'holdfast_kubelet_silent_seconds{node="observed"}', values: 0+15x12 }
+      - { series: 'holdfast_cover_left_seconds{node="calm"}', values: 115x12 }
+      - { series: 'holdfast_cover_left_seconds{node="cut"}', values: 120-15x8 0x3 }
+      - { series: 'holdfast_cover_left_seconds{node="observed"}', values: 120-15x8 0x3 }
+      - { series: 'holdfast_grace_period_seconds{node="calm"}', values: 50x12 }
+      - { series: 'holdfast_grace_period_seconds{node="cut"}', values: 50x12 }
+      - { series: 'holdfast_grace_period_seconds{node="observed"}', values: 50x12 }
+      - { series: 'holdfast_max_cover_seconds{node="calm"}', values: 120x12 }
+      - { series: 'holdfast_max_cover_seconds{node="cut"}', values: 120x12 }
+      - { series: 'holdfast_max_cover_seconds{node="observed"}', values: 120x12 }
+      - { series: 'holdfast_not_renewing{node="cut",reason="observing"}', values: 0x12 }
+      - { series: 'holdfast_not_renewing{node="cut",reason="coverSpent"}', values: 0x7 1x4 }
+      - { series: 'holdfast_not_renewing{node="observed",reason="observing"}', values: 1x12 }
+    promql_expr_test:
+      - { expr: ALERTS, eval_time: 45s, exp_samples: [] }
+      - expr: &firing sum by (alertname, node) (ALERTS{alertstate="firing"})
+        eval_time: 1m
+        exp_samples:
+          - &cut { labels: '{alertname="HoldfastKubeletSilent",node="cut"}', value: 1 }
+          - &observed { labels: '{alertname="HoldfastKubeletSilent",node="observed"}', value: 1 }
+      - expr: *firing
+        eval_time: 1m15s
+        exp_samples: &running-out
+          - *cut
+          - *observed
+          - { labels: '{alertname="HoldfastCoverRunningOut",node="cut"}', value: 1 }
+      - { expr: *firing, eval_time: 3m, exp_samples: *running-out }
+
+  - name: trouble that lasts fires, and trouble that passes does not
+    interval: 1m
+    input_series:
+      - { series: 'holdfast_lease_fresh_node_unknown{node="lasting"}', values: 1x20 }
+      - { series: 'holdfast_lease_fresh_node_unknown{node="passing"}', values: 1 0x19 }
+      - { series: 'holdfast_config_refused{node="lasting"}', values: 1x20 }
+      - { series: 'holdfast_config_refused{node="passing"}', values: 1x3 0x16 }
+      - { series: 'holdfast_attempts_total{node="lasting",result="refused"}', values: 0+6x20 }
+      - { series: 'holdfast_attempts_total{node="passing",result="refused"}', values: 0 3x19 }
+      - { series: 'holdfast_attempts_total{node="passing",result="renewed"}', values: 0+6x20 }
+      - { series: 'holdfast_store_healthy{node="lasting"}', values: 0x20 }
+      - { series: 'holdfast_store_healthy{node="passing"}', values: 0x10 1x9 }
+      - { series: 'holdfast_drain_blocked{node="lasting"}', values: 1x20 }
+      - { series: 'holdfast_drain_blocked{node="passing"}', values: 1x10 0x9 }
+    promql_expr_test:
+      - expr: max by (alertname, node) (max_over_time(ALERTS{alertstate="firing"}[20m]))
+        eval_time: 20m
+        exp_samples:
+          - { labels: '{alertname="HoldfastLeaseFreshNodeUnknown",node="lasting"}', value: 1 }
+          - { labels: '{alertname="HoldfastConfigRefused",node="lasting"}', value: 1 }
+          - { labels: '{alertname="HoldfastRenewalsRefused",node="lasting"}', value: 1 }
+          - { labels: '{alertname="HoldfastStoreFailing",node="lasting"}', value: 1 }
+          - { labels: '{alertname="HoldfastDrainBlocked",node="lasting"}', value: 1 }
+    alert_rule_test:
+      - alertname: HoldfastDrainBlocked
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { node: lasting, severity: warning }
+            exp_annotations:
+              summary: The drain of lasting is blocked.
+              description: "`holdfast status` there names the budget, pod or volume that holds it up."

@@ -1,0 +1,53 @@
+# A Prometheus rule file. It expects the label `node`, which the chart's PodMonitor adds.
+groups:
+  - name: holdfast
+    rules:
+      - alert: HoldfastKubeletSilent
+        expr: holdfast_kubelet_silent_seconds > holdfast_grace_period_seconds
+        labels: { severity: warning }
+        annotations:
+          summary: The kubelet on {{ $labels.node }} has not renewed its Lease for a whole grace period.
+          description: Only Holdfast can be keeping the node Ready. `holdfast status` there shows which API servers answer.
+      - alert: HoldfastCoverRunningOut
+        expr: |
+          holdfast_cover_left_seconds < holdfast_max_cover_seconds / 2
+          unless ignoring (reason) holdfast_not_renewing{reason=~"disabled|observing"} == 1
+        labels: { severity: critical }
+        annotations:
+          summary: Over half of maxCover is spent on {{ $labels.node }}.
+          description: When it is all spent, Holdfast stops renewing and the node goes NotReady. Get the kubelet to a working API server.
+      - alert: HoldfastRenewalsRefused
+        expr: increase(holdfast_attempts_total{result="refused"}[5m]) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The API refuses Holdfast's requests for the Lease of {{ $labels.node }}.
+          description: The node is not protected. Run `holdfast doctor` in the agent's pod.
+      - alert: HoldfastLeaseFreshNodeUnknown
+        expr: holdfast_lease_fresh_node_unknown == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.node }} is marked Unknown although its Lease is fresh."
+          description: The controller manager's view is stale, or the kubelet cannot post its status. Renewing helps with neither.
+      - alert: HoldfastConfigRefused
+        expr: holdfast_config_refused == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The agent on {{ $labels.node }} refuses its config file.
+          description: It runs on the last good one, but an agent on a new node would not start. `holdfast status` gives the line at fault.
+      - alert: HoldfastStoreFailing
+        expr: holdfast_store_healthy == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The agent on {{ $labels.node }} cannot write its state directory.
+          description: It goes on renewing, but a restart would lose its state. Run `holdfast doctor` in its pod.
+      - alert: HoldfastDrainBlocked
+        expr: holdfast_drain_blocked == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The drain of {{ $labels.node }} is blocked.
+          description: "`holdfast status` there names the budget, pod or volume that holds it up."
