@@ -1,10 +1,10 @@
 //! Drains the same StatefulSet in several ways, side by side, and holds Holdfast to its targets.
 
 use std::fmt;
-use std::num::NonZeroU32;
+
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use holdfast_common::config::DrainConfig;
@@ -18,6 +18,7 @@ use super::{Pool, Storage, Weather, Workload, limited, start_lab};
 use crate::lab::Lab;
 use crate::programs::Program;
 
+const RUNS: usize = 3;
 pub const PODS: usize = 24;
 pub const QUOTA: usize = 5;
 pub const LATENCY: Duration = Duration::from_secs(2);
@@ -187,11 +188,11 @@ pub struct Report {
     pub targets: Vec<Target>,
 }
 
-/// Starts a lab of its own, so call it in a sandbox. Each run takes two to three minutes.
-pub async fn run(runs: NonZeroU32) -> Result<Report> {
+/// Starts a lab of its own, so call it in a sandbox.
+pub async fn run() -> Result<Report> {
     let lab = start_lab(&[]).await?;
     let mut figures = Vec::new();
-    for run in 0..runs.get() {
+    for run in 0..RUNS {
         let mut contestants = Vec::new();
         for method in Method::ALL {
             let name = format!("{method:?}{run}").to_lowercase();
@@ -273,8 +274,10 @@ impl Report {
         }
     }
 
-    pub fn targets_are_met(&self) -> bool {
-        self.targets.iter().all(|target| target.met)
+    pub fn meets_its_targets(&self) -> Result<()> {
+        let missed = self.targets.iter().filter(|target| !target.met).count();
+        ensure!(missed == 0, "{missed} targets are missed");
+        Ok(())
     }
 }
 
@@ -284,7 +287,7 @@ impl fmt::Display for Report {
             f,
             "{PODS} one-volume pods; a stand-in cloud runs {QUOTA} operations at once, {LATENCY:?} each. \
              Medians of {} runs.\n\n{}",
-            self.runs.len() / Method::ALL.len(),
+            RUNS,
             Figures::HEADING
         )?;
         self.medians

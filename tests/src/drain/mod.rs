@@ -10,6 +10,7 @@ mod expect;
 mod kubelets;
 mod pool;
 mod record;
+mod rights;
 pub mod sim;
 mod workload;
 

@@ -23,9 +23,9 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::cloud::Cloud;
-use super::kubelets;
 use super::record::{Answer, Record};
 use super::workload::Workload;
+use super::{kubelets, rights};
 use crate::agent::Agent;
 use crate::lab::{Controller, Lab, Process, Spec, holdfast_binary, wait_until};
 
@@ -99,6 +99,7 @@ impl<'a> Pool<'a> {
             record,
             _stand_ins: stand_ins,
         };
+        rights::grant(lab, &pool.holdfast_namespace()).await?;
         pool.deploy(workloads).await?;
         Ok(pool)
     }
@@ -219,9 +220,7 @@ impl<'a> Pool<'a> {
         config: Config,
     ) -> Result<Agent> {
         let namespace = self.holdfast_namespace();
-        self.lab
-            .apply(&include_str!("rights.yaml").replace("NAMESPACE", &namespace))
-            .await?;
+
         Agent::start_in(&namespace, self.lab, node, api, config).await
     }
 

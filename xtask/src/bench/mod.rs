@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use holdfast_tests::cost::{Crowd, Footprint, Growth, Soak};
 use holdfast_tests::deploy::{Image, Profile};
-use holdfast_tests::lab;
+use holdfast_tests::{drain, lab};
 
 use self::report::Report;
 use crate::kubernetes;
@@ -22,6 +22,8 @@ const BINARY_VARIABLE: &str = "HOLDFAST_BIN";
 enum Part {
     /// Each baseline fault against real kubelets, with and without Holdfast (15 minutes)
     Heartbeat,
+    /// 24 volume pods drained by kubectl, one at a time, and by Holdfast (8 minutes)
+    Drain,
     /// Memory, CPU, disk writes and start time, beside the kubelet's (5 minutes)
     Footprint,
     /// Memory and requests in a cluster ten times as large (4 minutes)
@@ -41,6 +43,10 @@ impl Part {
     fn measure(self, report: &Report) -> Result<()> {
         match self {
             Self::Heartbeat => lab::sandboxed(async || heartbeat::run(report).await),
+            Self::Drain => lab::sandboxed(async || {
+                let figures = drain::bench::run().await?;
+                report.record(&figures).and(figures.meets_its_targets())
+            }),
             Self::Footprint => lab::sandboxed(async || {
                 let figures = Footprint::measure(report.directory()).await?;
                 report.record(&figures).and(figures.meets_its_targets())

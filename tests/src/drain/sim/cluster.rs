@@ -75,6 +75,10 @@ pub struct Cluster<'a> {
     pub leases: BTreeMap<LeaseId, (LeaseView, Uptime)>,
     /// Rises with every change that a watch would show.
     pub revision: u64,
+    /// Every pod that has gone, with its node.
+    pub gone: Vec<(Option<usize>, Uid)>,
+    /// For each app, when one of its pods last stopped or one of its volumes last moved.
+    pub last_moved: BTreeMap<usize, Uptime>,
     last_number: u64,
     cloud_running: usize,
 }
@@ -98,6 +102,8 @@ impl<'a> Cluster<'a> {
             places: BTreeMap::new(),
             leases: BTreeMap::new(),
             revision: 0,
+            gone: Vec::new(),
+            last_moved: BTreeMap::new(),
             last_number: 0,
             cloud_running: 0,
         };
@@ -198,7 +204,11 @@ impl<'a> Cluster<'a> {
             }
             Step::Schedule(uid) => self.schedule(&uid, time),
             Step::Stopped(uid) => {
-                let Member { app, ordinal, .. } = self.pods.remove(&uid).expect("it stops once");
+                let Member {
+                    app, ordinal, node, ..
+                } = self.pods.remove(&uid).expect("it stops once");
+                self.gone.push((node, uid));
+                self.last_moved.insert(app, time.now);
                 self.revision += 1;
                 if !self.scenario.apps[app].is_deployment {
                     soon(Step::Create { app, ordinal }, time);
@@ -207,6 +217,7 @@ impl<'a> Cluster<'a> {
             Step::CallCloud(place, number) => self.call_cloud(place, number, time),
             Step::CloudFinishes(place, number) => {
                 self.cloud_running -= 1;
+                self.last_moved.insert(self.disks[place.0].app, time.now);
                 match self.pending(place, number) {
                     Some((Operation::Attach, link)) => {
                         (link.pending, link.attached, link.error) = (None, true, None)

@@ -50,6 +50,7 @@ struct Process {
     wake: Option<Uptime>,
     node_version: u64,
     is_watching: bool,
+    deletions_heard: usize,
     /// The pods as it last heard of them. `None` if a list is due.
     pods: Option<BTreeMap<Uid, Pod>>,
 }
@@ -202,6 +203,7 @@ impl Agent {
             wake: None,
             node_version,
             is_watching: false,
+            deletions_heard: 0,
             pods: None,
         });
         self.tell(Event::Wake, world);
@@ -343,8 +345,10 @@ impl Process {
             match &self.pods {
                 None => changes.push(PodChange::Listed(pods.values().cloned().collect())),
                 Some(before) => {
-                    let gone = before.keys().filter(|uid| !pods.contains_key(uid));
-                    changes.extend(gone.cloned().map(PodChange::Deleted));
+                    let gone = cluster.gone[self.deletions_heard..]
+                        .iter()
+                        .filter(|(from, _)| *from == Some(node));
+                    changes.extend(gone.map(|(_, uid)| PodChange::Deleted(uid.clone())));
                     let changed = pods
                         .values()
                         .filter(|pod| before.get(&pod.uid) != Some(pod));
@@ -352,6 +356,7 @@ impl Process {
                 }
             }
             self.pods = Some(pods);
+            self.deletions_heard = cluster.gone.len();
         }
         let mut events: Vec<_> = changes.into_iter().map(Event::Pods).collect();
         let view = &cluster.nodes[node];

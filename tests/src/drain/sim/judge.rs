@@ -9,7 +9,7 @@ use super::cluster::{Cluster, Member, node_name};
 use super::flights::{Excuse, Flights};
 use super::scenario::{App, Fault, Scenario, Storage};
 
-const JUST_NOW: Duration = Duration::from_secs(20);
+const JUST_NOW: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Invariant {
@@ -38,7 +38,7 @@ pub struct Judge {
     pub flights: Flights,
     pub trace: Trace,
     pub broken: Option<(Invariant, String)>,
-    /// Nodes whose agent cannot know all the pods that it has evicted.
+    /// Nodes whose drain has ended or lost its journal, so that any pod there is new to the next.
     started_over: Vec<usize>,
     lost_stores: Vec<(usize, Uptime)>,
     takeovers: Vec<usize>,
@@ -192,7 +192,10 @@ impl Judge {
         self.trace.answers.push((node, now, status.clone()));
         match status.phase {
             _ if cluster.nodes[node].request.as_ref() != Some(&status.request) || !is_news => {}
-            DrainPhase::Done => self.check_done(cluster, node),
+            DrainPhase::Done => {
+                self.started_over.push(node);
+                self.check_done(cluster, node);
+            }
             DrainPhase::Failed => {
                 self.request_ended(cluster.scenario, node, now);
                 self.check_failure(cluster, node, &status.message, now);
@@ -241,14 +244,15 @@ impl Judge {
                 .map(|member| member.app),
         );
         // The message is a little older than its commit.
-        let just_moved = |app: &App| {
-            let mut evictions = self.trace.evictions.iter();
-            evictions.any(|(_, at, pod)| pod.starts_with(&app.name) && now.since(*at) < JUST_NOW)
+        let just_moved = |app: &usize| {
+            cluster
+                .last_moved
+                .get(app)
+                .is_some_and(|at| now.since(*at) < JUST_NOW)
         };
-        let blocking = apps
-            .iter()
-            .enumerate()
-            .filter(|(number, app)| app.is_obstacle() || busy.contains(number) || just_moved(app));
+        let blocking = apps.iter().enumerate().filter(|(number, app)| {
+            app.is_obstacle() || busy.contains(number) || just_moved(number)
+        });
         let holders = cluster.leases.values().map(|(lease, _)| &lease.holder);
         let mut blockers = blocking
             .map(|(_, app)| &app.name)

@@ -1,0 +1,48 @@
+//! The chart's RBAC and admission policies, for the agents of one pool.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::Event;
+use kube::Api;
+use kube::api::PostParams;
+use serde_json::{Value, json};
+
+use crate::agent::HOLDFAST;
+use crate::deploy::render;
+use crate::lab::{Identity, Lab, wait_until};
+
+/// The chart's names allow one release in a cluster, so each gets `namespace` appended.
+pub async fn grant(lab: &Lab, namespace: &str) -> Result<()> {
+    let of_no_node = Identity::new(namespace, HOLDFAST);
+    let kubeconfig = lab.kubeconfig(&of_no_node, lab.server(0).address()).await?;
+    let templates = [
+        "--show-only=templates/rbac.yaml",
+        "--show-only=templates/policy.yaml",
+    ];
+    let mut items: Vec<Value> = serde_saphyr::from_multiple(&render(namespace, &templates)?)?;
+    items.retain(|item| item["kind"] != "ServiceAccount");
+    for item in &mut items {
+        for field in ["/metadata/name", "/roleRef/name", "/spec/policyName"] {
+            if let Some(Value::String(name)) = item.pointer_mut(field) {
+                *name += &format!(".{namespace}");
+            }
+        }
+    }
+    let list = json!({ "apiVersion": "v1", "kind": "List", "items": items });
+    lab.apply(&list.to_string()).await?;
+
+    // The policy on Events comes last.
+    let events = Api::<Event>::namespaced(kubeconfig.client().await?, "default");
+    let mut probe = Event::default();
+    probe.metadata.name = Some("probe".into());
+    let dry_run = PostParams {
+        dry_run: true,
+        ..PostParams::default()
+    };
+    wait_until("the policies", Duration::from_secs(90), async || {
+        let refusal = events.create(&dry_run, &probe).await.err();
+        refusal.is_some_and(|why| why.to_string().contains("the token names no node"))
+    })
+    .await
+}
