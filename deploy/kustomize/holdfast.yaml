@@ -530,7 +530,7 @@ spec:
     - expression: variables.node != ''
       message: the token names no node
       reason: Forbidden
-    - expression: object.involvedObject.kind == 'Node' && object.involvedObject.name == variables.node
+    - expression: dyn(object).involvedObject.kind == 'Node' && dyn(object).involvedObject.name == variables.node
       message: an agent may post Events only about its own Node
       reason: Forbidden
 

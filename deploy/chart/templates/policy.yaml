@@ -26,6 +26,7 @@
       reason: Forbidden
 {{- end }}
 {{ include "holdfast.policy" (dict "release" .Release "name" "holdfast-own-events" "group" "" "resource" "events" "operations" "CREATE") }}
-    - expression: object.involvedObject.kind == 'Node' && object.involvedObject.name == variables.node
+    {{- /* dyn, since the type checker tries the Event of events.k8s.io too. */}}
+    - expression: dyn(object).involvedObject.kind == 'Node' && dyn(object).involvedObject.name == variables.node
       message: an agent may post Events only about its own Node
       reason: Forbidden

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use holdfast_tests::deploy::{grant_shipped_rights, grant_shipped_rights_with};
-use holdfast_tests::lab::{self, Identity, Lab, Spec, wait_until};
+use holdfast_tests::lab::{self, Controller, Identity, Lab, Spec, wait_for, wait_until};
 use http::Method;
 use http::header::CONTENT_TYPE;
 use kube::Client;
@@ -150,7 +150,10 @@ fn forbidden_writes() -> Vec<(Write, &'static str)> {
 #[test]
 fn a_token_reaches_only_its_own_node() -> Result<()> {
     lab::sandboxed(async || {
-        let lab = Lab::start(Spec::default()).await?;
+        let mut spec = Spec::default();
+        let type_checker = Controller::Named("validatingadmissionpolicy-status-controller");
+        spec.controllers.push(type_checker);
+        let lab = Lab::start(spec).await?;
         grant_shipped_rights_with(&lab, NAMESPACE, &["--set=drain.enabled=false"]).await?;
         lab.apply(CLUSTER).await?;
         let identity = Identity::new(NAMESPACE, "holdfast").on_node("own");
@@ -179,6 +182,14 @@ fn a_token_reaches_only_its_own_node() -> Result<()> {
         for write in heartbeat_writes().into_iter().chain(drain_writes()) {
             assert_eq!(write.refusal(&agent).await, None);
         }
+
+        let checks = "--output=jsonpath={.items[*].status.typeChecking}";
+        let read = async || {
+            let checks = lab.kubectl(["get", "validatingadmissionpolicies", checks]);
+            checks.await.ok().filter(|it| it.split(' ').count() >= 4)
+        };
+        let warnings = wait_for("the type checks", Duration::from_secs(60), read).await?;
+        assert_eq!(warnings, "{} {} {} {}");
         Ok(())
     })
 }

@@ -64,8 +64,8 @@ fn no_text_becomes_markup_or_steers_a_terminal() {
 #[test]
 fn a_silence_of_one_grace_period_reaches_the_line() {
     let page = status("").page(false);
-    assert!(page.contains("class='grace' d='M150 40H992'"), "{page}");
-    assert!(page.contains("class='age' d='M655.2 168L935.9 40V168L992 142.4V168'"));
+    assert!(page.contains("class='grace' d='M140 40H935'"), "{page}");
+    assert!(page.contains("class='age' d='M617 168L882 40V168L935 142.4V168'"));
     assert!(page.contains(">gone:443<"));
 }
 

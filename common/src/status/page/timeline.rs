@@ -11,8 +11,9 @@ use crate::status::{AttemptMark, AttemptResult, HeartbeatStatus, WriteMark, Writ
 use crate::text::clipped;
 
 const WIDTH: f64 = 1000.0;
-const LEFT: f64 = 150.0;
-const RIGHT: f64 = WIDTH - 8.0;
+const LEFT: f64 = 140.0;
+/// Now. The count of attempts in flight stands to the right of it.
+const RIGHT: f64 = 935.0;
 const TOP: f64 = 8.0;
 /// Where the age is zero.
 const BASE: f64 = 168.0;
@@ -77,12 +78,23 @@ pub fn draw(heartbeat: &HeartbeatStatus, now: Timestamp) -> Html {
     let paths = BTreeSet::from_iter(known.chain(attempts.iter().map(|attempt| &attempt.path)));
     let lanes = paths.iter().enumerate().map(|(index, path)| {
         let top = FIRST_LANE + LANE * index as f64;
-        lane(&scale, top, path, &attempts)
+        let known = heartbeat.paths.iter().find(|it| it.address == **path);
+        let in_flight = known.map(|it| it.in_flight).filter(|count| *count > 0);
+        // An attempt gets its bar only when it has ended.
+        let note = in_flight.map(|count| {
+            html!(
+                "<text class='label flying' x='{}' y='{}'>{} in flight</text>",
+                WIDTH,
+                top + 11.0,
+                count
+            )
+        });
+        Html::from_iter([lane(&scale, top, path, &attempts)].into_iter().chain(note))
     });
     let bottom = FIRST_LANE + LANE * paths.len() as f64;
     html!(
-        "<div class='wide'><svg viewBox='0 0 {} {}' role='img' \
-         aria-label='The age of the Lease over time, and the attempts on each path'>{}{}{}</svg></div>\
+        "<svg viewBox='0 0 {} {}' role='img' \
+         aria-label='The age of the Lease over time, and the attempts on each path'>{}{}{}</svg>\
          <p class='legend'><span class='key area own'>Lease age</span>\
          <span class='key dashes plain'>since the kubelet renewed</span>\
          <span class='key dot plain'>kubelet wrote</span><span class='key dot own'>Holdfast wrote</span>\
@@ -108,11 +120,10 @@ fn time_axis(scale: &Scale, now: Timestamp, bottom: f64) -> Html {
     let tick = |ago: f64| {
         let time = now.checked_sub(SignedDuration::from_secs_f64(ago - 0.5));
         html!(
-            "<path class='grid' d='M{0} {1}V{2}'/><text x='{3}' y='{4}' text-anchor='middle'>{5}</text>",
+            "<path class='grid' d='M{0} {1}V{2}'/><text x='{0}' y='{3}' text-anchor='middle'>{4}</text>",
             scale.x(ago),
             TOP,
             bottom,
-            scale.x(ago).min(WIDTH - 28.0),
             bottom + 15.0,
             time.unwrap_or(now).strftime("%T"),
         )
@@ -205,7 +216,7 @@ fn lane(scale: &Scale, top: f64, path: &Endpoint, attempts: &[&AttemptMark]) -> 
         RIGHT - LEFT,
         LEFT - 10.0,
         top + 11.0,
-        clipped(&path.to_string(), 19),
+        clipped(&path.to_string(), 18),
         path,
         Html::from_iter(bars),
     )
