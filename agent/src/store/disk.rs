@@ -141,7 +141,8 @@ fn open_database(path: &Path) -> sled::Result<sled::Db> {
     let config = sled::Config::new()
         .path(path)
         .cache_capacity(256 << 10)
-        .segment_size(64 << 10)
+        // Opening pads the file to a whole segment, which must stay well below the size limit.
+        .segment_size(16 << 10)
         .flush_every_ms(None);
     // The lock outlives a dropped database, and a killed predecessor, by a moment.
     for _ in 0..25 {

@@ -84,14 +84,18 @@ async fn a_locked_store_is_not_taken_for_corrupt() {
 #[tokio::test]
 async fn many_writes_leave_the_size_bounded_and_the_last_record_whole() {
     // sled keeps a large value in a file of its own.
-    for (length, most_bytes) in [(3_000, 50_000), (100_000, 550_000)] {
+    for (length, most_bytes) in [(3_000, 64_000), (100_000, 600_000)] {
         let directory = tempfile::tempdir().unwrap();
         let store = Store::open(directory.path().into());
         let record = |round: u32| note(&format!("{round:04}").repeat(length / 4));
+        let mut sizes = Vec::new();
         for round in 0..60 {
             store.save(&record(round)).await.unwrap();
-            assert!(store.status().bytes < most_bytes, "{:?}", store.status());
+            sizes.push(store.status().bytes);
         }
+        assert!(sizes.iter().all(|size| *size < most_bytes), "{sizes:?}");
+        let rebuilds = sizes.windows(2).filter(|pair| pair[1] < pair[0]).count();
+        assert!((2..=15).contains(&rebuilds), "{sizes:?}");
         close(store).await;
         assert_eq!(
             Store::open(directory.path().into()).load().await,

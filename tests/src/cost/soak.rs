@@ -79,6 +79,7 @@ pub struct Soak {
 struct Minute {
     fault: Trouble,
     resident_mib: f64,
+    anonymous_mib: f64,
     descriptors: usize,
     store_kib: u64,
 }
@@ -97,6 +98,7 @@ impl Soak {
             let reading = Minute {
                 fault,
                 resident_mib: usage.resident_mib,
+                anonymous_mib: usage.anonymous_mib,
                 descriptors: usage.descriptors,
                 store_kib,
             };
@@ -121,7 +123,8 @@ impl Soak {
     /// Each figure's name, its peaks, and by how much the last may exceed those before it.
     fn trends(&self) -> [(&'static str, [f64; 3], f64); 3] {
         [
-            ("resident MiB", self.peaks(|it| it.resident_mib), 0.25),
+            // The kernel drops and reloads the executable's pages as it likes, which could hide a leak.
+            ("anonymous MiB", self.peaks(|it| it.anonymous_mib), 0.25),
             ("descriptors", self.peaks(|it| it.descriptors as f64), 1.0),
             // The size is a sawtooth, and a minute's reading may miss its top by two writes.
             ("store KiB", self.peaks(|it| it.store_kib as f64), 8.0),
@@ -141,8 +144,8 @@ impl fmt::Display for Minute {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "{:.2} MiB resident, {} descriptors, a store of {} KiB, after {:?}",
-            self.resident_mib, self.descriptors, self.store_kib, self.fault
+            "{:.2} MiB resident, {:.2} anonymous, {} descriptors, a store of {} KiB, after {:?}",
+            self.resident_mib, self.anonymous_mib, self.descriptors, self.store_kib, self.fault
         )
     }
 }
