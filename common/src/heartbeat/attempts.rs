@@ -9,8 +9,10 @@ use crate::config::Endpoint;
 use crate::status::RequestKind;
 use crate::time::Uptime;
 
-/// An API server gives a write 34 s at most. Ending just before that keeps the timeout ours.
-pub const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(30);
+pub const SERVER_TIMEOUT: Duration = Duration::from_secs(30);
+/// A server queues a request for a quarter of its timeout, and then answers 429. An attempt ends
+/// before that, or a stalled etcd would earn it a `Retry-After` that outlasts the stall.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(7);
 /// The watch can bring a renewal before its reply does. Waiting for the reply saves the connection.
 const REPLY_MAY_LAG: Duration = Duration::from_secs(2);
 

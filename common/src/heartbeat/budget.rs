@@ -5,8 +5,11 @@ use std::time::Duration;
 
 use crate::time::Uptime;
 
-/// Twice what the kubelets of 5,000 nodes spend on their Leases in calm.
-pub const FLEET_REQUESTS_PER_SECOND: u32 = 1000;
+/// Four times what the kubelets of 5,000 nodes spend on their Leases in calm. That leaves each
+/// agent enough for a conflict, a read, a renewal and a new watch in a row.
+pub const FLEET_REQUESTS_PER_SECOND: u32 = 2000;
+/// Attempts that get no answer pile up in a stalled server, and so have a smaller budget.
+const FLEET_RETRIES_PER_SECOND: u32 = 750;
 /// Until it has counted, an agent takes the largest cluster that still gets the default pace.
 const ASSUMED_NODES: u32 = super::pace::LARGE_ABOVE_NODES;
 
@@ -15,6 +18,7 @@ const ASSUMED_NODES: u32 = super::pace::LARGE_ABOVE_NODES;
 pub struct Allowance {
     pub requests: u32,
     pub window: Duration,
+    retry_gap: Duration,
 }
 
 impl Allowance {
@@ -23,21 +27,24 @@ impl Allowance {
 
     pub fn among(nodes: Option<u32>) -> Self {
         let nodes = nodes.unwrap_or(ASSUMED_NODES).max(1);
-        let seconds = nodes.div_ceil(FLEET_REQUESTS_PER_SECOND).max(10);
+        let seconds = nodes.div_ceil(FLEET_REQUESTS_PER_SECOND / 4).max(10);
         let share = FLEET_REQUESTS_PER_SECOND.saturating_mul(seconds) / nodes;
+        let window = Duration::from_secs(seconds.into());
+        let fleet_takes = Duration::from_secs(nodes.into()) / FLEET_RETRIES_PER_SECOND;
         Self {
             requests: share.min(Self::MOST_REQUESTS),
-            window: Duration::from_secs(seconds.into()),
+            window,
+            retry_gap: fleet_takes.max(window / Self::MOST_REQUESTS),
         }
     }
 
-    /// Attempts that are this far apart never use the allowance up.
-    pub fn even_gap(self) -> Duration {
-        self.window / self.requests
+    /// The least time between two attempts, unless a server has answered the first.
+    pub fn retry_gap(self) -> Duration {
+        self.retry_gap
     }
 
     pub fn most_in_flight(self) -> usize {
-        self.requests.min(Self::MOST_IN_FLIGHT) as usize
+        (self.requests / 2).min(Self::MOST_IN_FLIGHT) as usize
     }
 }
 

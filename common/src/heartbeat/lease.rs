@@ -34,6 +34,9 @@ pub struct Renewal {
     /// When the kubelet last wrote, on the boot clock, so that no clock step extends the cover.
     #[serde(rename = "kubeletUptimeMicros")]
     pub kubelet_wrote_at: Uptime,
+    /// On the boot clock too, since `renewTime` is not the time after the clock stepped back.
+    #[serde(rename = "uptimeMicros")]
+    pub sent_at: Uptime,
 }
 
 /// The newest version that was seen, and what followed from the versions before it.
@@ -67,12 +70,17 @@ impl Tracked {
             };
         }
 
-        // Both writers stamp the Lease from this node's clock, just before they send it. So the
-        // stamp dates a write even if news of it came late.
-        let stamp_age =
-            Duration::try_from(now.wall.duration_since(lease.renew_time)).unwrap_or_default();
-        let written_at =
-            (now.uptime - stamp_age).max(before.map_or(Uptime::ZERO, |before| before.raised_at));
+        let own = (lease.last_renewal.as_ref()).filter(|own| own.renew_time == lease.renew_time);
+        let own_from_this_boot =
+            own.filter(|own| own.boot_id == *boot_id && own.sent_at <= now.uptime);
+        // The kubelet stamps the Lease from this node's clock, just before it sends it. So the
+        // stamp dates a write even if news of it came late. One from the future dates nothing:
+        // found at the start, it is taken to be overdue.
+        let stamp_age = Duration::try_from(now.wall.duration_since(lease.renew_time))
+            .unwrap_or(before.map_or(kubelet_period * 6 / 5, |_| Duration::ZERO));
+        let written_at = own_from_this_boot
+            .map_or(now.uptime - stamp_age, |own| own.sent_at)
+            .max(before.map_or(Uptime::ZERO, |before| before.raised_at));
 
         let highest_before = before.map(|before| before.highest).max(
             lease
@@ -84,16 +92,13 @@ impl Tracked {
             Some(before) if lease.renew_time <= before.highest => before.raised_at,
             _ => written_at,
         };
-        let (writer, kubelet_renew_time, kubelet_wrote_at) = match &lease.last_renewal {
-            Some(own) if own.renew_time == lease.renew_time => {
-                let this_boot = own.boot_id == *boot_id && own.kubelet_wrote_at <= now.uptime;
-                (
-                    Writer::Holdfast,
-                    own.kubelet_renew_time,
-                    this_boot.then_some(own.kubelet_wrote_at),
-                )
-            }
-            _ => {
+        let (writer, kubelet_renew_time, kubelet_wrote_at) = match own {
+            Some(own) => (
+                Writer::Holdfast,
+                own.kubelet_renew_time,
+                own_from_this_boot.map(|own| own.kubelet_wrote_at.min(own.sent_at)),
+            ),
+            None => {
                 let this_boot = before.is_some() || stamp_age <= now.uptime.since(Uptime::ZERO);
                 (
                     Writer::Kubelet,
@@ -144,6 +149,7 @@ impl Tracked {
             kubelet_renew_time: self.kubelet_renew_time,
             boot_id: boot_id.clone(),
             kubelet_wrote_at: self.kubelet_wrote_at?,
+            sent_at: now.uptime,
         })
     }
 }

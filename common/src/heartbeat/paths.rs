@@ -188,6 +188,7 @@ impl Paths {
         now: Uptime,
         is_busy: impl Fn(&Endpoint) -> bool,
     ) -> Option<&Path> {
+        let most_tries = self.all.iter().map(|path| path.tries).max()?;
         let free = self.all.iter_mut().filter(|path| path.held_until <= now);
         let path = free.min_by_key(|path| {
             (
@@ -197,7 +198,8 @@ impl Paths {
                 path.standing(now),
             )
         })?;
-        path.tries += 1;
+        // A path that is new, or was held, gets one turn and not all that it has missed.
+        path.tries = most_tries.max(path.tries + 1);
         Some(path)
     }
 

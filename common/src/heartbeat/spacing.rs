@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use crate::config::HeartbeatConfig;
-use crate::retry::up_to;
+use crate::retry::{FailureClass, up_to};
 use crate::time::Uptime;
 
 /// Quick attempts for this long find a working server even behind a balancer that picks blindly.
@@ -33,9 +33,10 @@ pub struct Outlook {
 /// The attempts from when the Lease falls due until it is fresh again.
 #[derive(Clone, Debug)]
 pub struct Round {
-    started: Uptime,
+    pub started: Uptime,
     attempts: u32,
     refusals: u32,
+    has_just_failed: bool,
     pub next: Uptime,
     /// How long before the deadline the attempt goes that the promise rests on: just after the
     /// longest promised outage has ended.
@@ -49,13 +50,15 @@ impl Round {
             started: now,
             attempts: 0,
             refusals: 0,
+            has_just_failed: false,
             next: now,
             last_chance_lead: HeartbeatConfig::LANDING - after_the_outage,
         }
     }
 
-    pub fn was_refused(&mut self) {
-        self.refusals += 1;
+    pub fn attempt_failed(&mut self, class: FailureClass) {
+        self.has_just_failed = true;
+        self.refusals += u32::from(class != FailureClass::TryAgain);
     }
 
     /// Counts an attempt that was just sent, and plans the next. Returns whether the next is the
@@ -77,6 +80,7 @@ impl Round {
             by_time_left.min(LONGEST_GAP)
         };
         let gap = gap.max(outlook.shortest_gap);
+        let attempts_hang = !std::mem::take(&mut self.has_just_failed);
         self.attempts += 1;
         self.next = now + gap + up_to(gap / 5, rng);
 
@@ -84,8 +88,15 @@ impl Round {
             return false;
         };
         let last_chance = deadline - self.last_chance_lead;
-        // Skip an attempt that would leave no allowance for the last chance.
-        let crowds_it = now < last_chance && self.next + outlook.shortest_gap > last_chance;
+        // While attempts hang, the one before it goes as late as it can, so as to be open still
+        // when the outage ends.
+        let last_but_one = last_chance - outlook.shortest_gap;
+        let has_room = now + outlook.shortest_gap <= last_but_one;
+        if attempts_hang && has_room && self.next + outlook.shortest_gap > last_but_one {
+            self.next = last_but_one;
+        }
+        // Skip an attempt that would come too close before the last chance.
+        let crowds_it = now < last_chance && self.next > last_but_one;
         if crowds_it {
             self.next = last_chance.max(now + outlook.shortest_gap);
         }

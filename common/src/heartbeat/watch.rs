@@ -29,6 +29,8 @@ struct Open {
 pub struct Watch {
     open: Option<Open>,
     reopen_at: Uptime,
+    /// The last watch failed without ever delivering. The next waits until a server has answered.
+    awaits_answer: bool,
     backoff: Backoff,
     trouble: Option<String>,
 }
@@ -39,6 +41,7 @@ impl Default for Watch {
         Self {
             open: None,
             reopen_at: Uptime::ZERO,
+            awaits_answer: false,
             backoff,
             trouble: None,
         }
@@ -51,7 +54,11 @@ impl Watch {
     }
 
     pub fn reopen_at(&self) -> Option<Uptime> {
-        self.open.is_none().then_some(self.reopen_at)
+        (self.open.is_none() && !self.awaits_answer).then_some(self.reopen_at)
+    }
+
+    pub fn server_answered(&mut self) {
+        self.awaits_answer = false;
     }
 
     /// Returns whether the watch before this one ended in trouble.
@@ -97,6 +104,7 @@ impl Watch {
         // So the wait that it asks for holds back the watch, not the path.
         self.reopen_at =
             now + failure.and_then(Failure::wait).unwrap_or_default() + self.backoff.next_wait(rng);
+        self.awaits_answer = failure.is_some() && open.delivered.is_none();
         self.trouble = failure.map(|failure| failure.message.clone());
         Some(open.path)
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Heartbeat, Knowledge};
 use crate::config::Mode;
-use crate::heartbeat::attempts::ATTEMPT_TIMEOUT;
+use crate::heartbeat::attempts::SERVER_TIMEOUT;
 use crate::heartbeat::protocol::{Action, Failure, Request};
 use crate::heartbeat::spacing::{Deadline, Outlook, Round};
 use crate::status::{AttemptResult, NotRenewing, RequestKind};
@@ -91,7 +91,7 @@ impl Heartbeat {
                 Some(lease) => Deadline::At(lease.raised_at + timing.grace),
                 None => Deadline::NoLaterThan(self.enabled_at + timing.grace),
             },
-            shortest_gap: self.allowance().even_gap(),
+            shortest_gap: self.allowance().retry_gap(),
             any_path_untried: self.paths.any_untried(now.uptime),
         };
         let free_at = self.free_at();
@@ -146,7 +146,7 @@ impl Heartbeat {
             attempt,
             path,
             request,
-            timeout: ATTEMPT_TIMEOUT,
+            timeout: SERVER_TIMEOUT,
         });
         Some(hedge_delay)
     }
@@ -199,8 +199,11 @@ impl Heartbeat {
             actions.push(Action::StopWatching);
             self.watch_ended(now, Some(Failure::try_again("the watch fell behind")));
         }
-        // While the Lease is overdue, the whole allowance goes to renewing it.
-        if let Some(reopen_at) = self.watch.reopen_at().filter(|_| self.round.is_none()) {
+        // While the Lease is overdue, the whole allowance goes to renewing it. After a conflict,
+        // though, a new watch does the work of the read.
+        let had_conflict = self.knowledge == Knowledge::Outdated && self.lease.is_some();
+        let may_reopen = self.round.is_none() || had_conflict;
+        if let Some(reopen_at) = self.watch.reopen_at().filter(|_| may_reopen) {
             let reopen_at = reopen_at.max(self.free_at());
             if reopen_at > now {
                 return Some(reopen_at);

@@ -1,5 +1,7 @@
 //! Takes in what an event says.
 
+use std::time::Duration;
+
 use super::{Heartbeat, Knowledge};
 use crate::config::{Endpoint, Mode};
 use crate::heartbeat::attempts::Attempt;
@@ -8,6 +10,9 @@ use crate::heartbeat::protocol::{Action, Event, Failure, Memory, Notice, Outcome
 use crate::retry::FailureClass;
 use crate::status::{AttemptResult, RequestKind};
 use crate::time::{Now, Uptime};
+
+/// After a conflict, a watch that works brings the new version within this, and saves the read.
+const WATCH_MAY_TELL: Duration = Duration::from_millis(100);
 
 /// How a version of the Lease came to be known.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,7 +79,7 @@ impl Heartbeat {
 
     fn discover(&mut self, now: Uptime, endpoints: Vec<Endpoint>) {
         self.paths.discover(endpoints, &self.api, &mut self.rng);
-        let gap = self.allowance().even_gap();
+        let gap = self.allowance().retry_gap();
         if let Some(round) = self.round.as_mut().filter(|_| self.paths.any_untried(now)) {
             round.next = round.next.min(now + gap);
         }
@@ -120,7 +125,7 @@ impl Heartbeat {
             (Outcome::Conflict, _) => {
                 if nothing_newer_known {
                     self.knowledge = Knowledge::Outdated;
-                    self.follow_up(now.uptime);
+                    self.follow_up(now.uptime + WATCH_MAY_TELL);
                 }
                 AttemptResult::Conflict
             }
@@ -132,6 +137,8 @@ impl Heartbeat {
                 AttemptResult::Missing
             }
         };
+        self.watch.server_answered();
+        self.paths.start_from_the_best();
         self.attempt_ended(now.uptime, attempt, result, None);
     }
 
@@ -143,7 +150,10 @@ impl Heartbeat {
             .as_ref()
             .is_none_or(|before| before.renew_time != tracked.renew_time)
         {
-            let landed_at = if source == Source::Live {
+            // A write that was sent while nothing got through may have waited in a server until now.
+            let may_have_waited =
+                (self.round.as_ref()).is_some_and(|round| round.started <= tracked.raised_at);
+            let landed_at = if source == Source::Live || may_have_waited {
                 now.uptime
             } else {
                 tracked.raised_at
@@ -170,10 +180,10 @@ impl Heartbeat {
     }
 
     /// A server has answered, so whatever must come next need not wait for its turn.
-    fn follow_up(&mut self, now: Uptime) {
+    fn follow_up(&mut self, at: Uptime) {
         self.paths.start_from_the_best();
         if let Some(round) = &mut self.round {
-            round.next = now;
+            round.next = at;
         }
     }
 
@@ -190,12 +200,8 @@ impl Heartbeat {
         if let Some((path, wait)) = self.paths.get_mut(&attempt.path).zip(failure.wait()) {
             path.hold(now, wait, &mut self.rng);
         }
-        if let Some(round) = self
-            .round
-            .as_mut()
-            .filter(|_| failure.class != FailureClass::TryAgain)
-        {
-            round.was_refused();
+        if let Some(round) = &mut self.round {
+            round.attempt_failed(failure.class);
         }
         let result = match failure.class {
             FailureClass::SlowDown => AttemptResult::Throttled,

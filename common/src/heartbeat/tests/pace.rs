@@ -91,6 +91,37 @@ fn one_429_changes_nothing_but_more_drop_the_extra_write_for_a_while() {
     assert_eq!(rig.status().timing.pace, Pace::Configured);
 }
 
+#[test]
+fn in_the_largest_cluster_a_dead_watch_is_replaced_and_calm_is_silent_again() {
+    let mut rig = in_cluster("", 5000);
+    rig.set(SEED, Server::Stalled);
+    rig.run_in_calm(5);
+    rig.sent.clear();
+    rig.run_in_calm(5);
+    assert!(rig.sent.is_empty(), "{:?}", rig.sent);
+}
+
+#[test]
+fn an_attempt_is_open_whenever_the_longest_promised_outage_may_end() {
+    let mut rig = in_cluster("", 5000);
+    rig.other_servers = Server::Stalled;
+    for tenths in 430..=485 {
+        rig.run_until(f64::from(tenths) / 10.0);
+        assert!(rig.sent.len() > rig.cancelled.len(), "{:?}", rig.sent);
+    }
+}
+
+#[test]
+fn an_attempt_ends_before_a_servers_queue_would_turn_it_away() {
+    let mut rig = in_cluster("", 10);
+    rig.other_servers = Server::Stalled;
+    for seconds in 6..60 {
+        rig.run_until(seconds.into());
+        let mut overdue = (rig.sent.iter()).filter(|sent| sent.at + 7.4 < seconds.into());
+        assert!(overdue.all(|sent| rig.cancelled.contains(&sent.attempt)));
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 

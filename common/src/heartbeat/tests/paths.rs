@@ -107,3 +107,43 @@ fn a_missing_right_is_neither_hammered_nor_logged_each_time() {
     assert!(rig.sent.len() <= 4, "{:?}", rig.sent);
     assert_eq!(rig.notices.len(), 2, "{:?}", rig.notices);
 }
+
+#[test]
+fn addresses_found_during_an_outage_do_not_crowd_out_the_seed() {
+    let mut rig = Rig::new("");
+    rig.other_servers = Server::Stalled;
+    rig.run_until(45.0);
+    rig.tell(Event::Discovered(vec![endpoint("10.0.0.9:443")]));
+    rig.sent.clear();
+    rig.run_until(48.0);
+    let paths: Vec<_> = rig.sent.iter().map(|sent| &sent.path).collect();
+    assert!(paths[..3].contains(&&endpoint(SEED)), "{paths:?}");
+}
+
+#[test]
+fn polls_stay_on_the_path_that_answers() {
+    let mut rig = Rig::new("heartbeat: {mode: observe}");
+    rig.set(A, Server::Stalled);
+    rig.set(B, Server::Stalled);
+    rig.run_until(120.0);
+    assert!(rig.sent.len() > 3);
+    assert!(rig.sent.iter().all(|sent| sent.path == endpoint(SEED)));
+}
+
+#[test]
+fn a_watch_that_cannot_be_opened_waits_for_a_server_to_answer() {
+    let mut rig = Rig::new("heartbeat: {rideThrough: 37s}");
+    rig.other_servers = Server::Stalled;
+    for seconds in [2.0, 11.0] {
+        rig.watch = None;
+        rig.tell(Event::WatchEnded(Some(Failure::try_again("refused"))));
+        rig.run_until(seconds);
+        assert_eq!(rig.watch.is_some(), seconds == 2.0);
+    }
+    // The conflict is that answer, and the new watch then does the work of a read.
+    rig.other_servers = Server::Working;
+    rig.kubelet_writes();
+    rig.run_until(12.0);
+    assert_eq!((rig.watch.is_some(), rig.sent.len()), (true, 1));
+    assert_eq!(rig.status().lease.unwrap().age_seconds.0, 1.0);
+}

@@ -101,7 +101,7 @@ fn a_lease_from_a_restored_backup_is_renewed() {
     let mut rig = Rig::new("");
     rig.lease.as_mut().unwrap().version = 7;
     rig.run_until(6.0);
-    assert_eq!(rig.renewals, [5.5]);
+    assert_eq!(rig.renewals, [5.6]);
 }
 
 #[test]
@@ -118,4 +118,30 @@ fn a_stale_controller_is_reported_and_changes_no_timing() {
         (rig.sent.len(), rig.notices),
         (6, vec![Notice::FreshButUnknown])
     );
+}
+
+#[test]
+fn a_restart_while_the_clock_is_behind_does_not_put_off_the_renewal() {
+    // First the kubelet wrote last, and then Holdfast.
+    for (restart_at, renewals) in [(4.0, [4.0, 9.5]), (9.0, [5.5, 11.0])] {
+        let mut rig = Rig::new("");
+        rig.clock_offset = SignedDuration::from_secs(-600);
+        rig.run_until(restart_at);
+        rig.restart();
+        rig.run_until(12.0);
+        assert_eq!(rig.renewals, renewals);
+    }
+}
+
+#[test]
+fn a_late_commit_that_only_a_read_reveals_does_not_shorten_the_reported_silence() {
+    let mut rig = Rig::new("");
+    rig.other_servers = Server::Stalled;
+    rig.set(SEED, Server::Stalled);
+    rig.run_until(40.0);
+    rig.commit(&rig.sent[0].request.clone());
+    rig.other_servers = Server::Working;
+    rig.run_until(46.0);
+    let silence = rig.status().ongoing_outage.unwrap().longest_silence_seconds;
+    assert!((40.0..45.0).contains(&silence.0), "{silence}");
 }
