@@ -11,3 +11,4 @@ pub mod heartbeat;
 pub mod lab;
 pub mod oci;
 pub mod programs;
+pub mod sim;

@@ -7,6 +7,7 @@ mod image;
 mod kubernetes;
 mod lab;
 mod manifests;
+mod sim;
 mod test;
 
 use clap::Parser;
@@ -25,6 +26,8 @@ enum Task {
     Manifests,
     /// Run a local cluster until Ctrl-C, and print its kubeconfig
     Lab(lab::Args),
+    /// Run the state machines through seeded fault schedules, or replay one
+    Sim(sim::Args),
     /// Fetch the lab's programs, build, and run every test
     Test(test::Args),
 }
@@ -36,6 +39,7 @@ fn main() -> anyhow::Result<()> {
         Task::Image(args) => image::run(args),
         Task::Manifests => manifests::run(),
         Task::Lab(args) => lab::run(args),
+        Task::Sim(args) => sim::run(args),
         Task::Test(args) => test::run(args),
     }
 }

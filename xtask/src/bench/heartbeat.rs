@@ -4,9 +4,10 @@ use std::fmt;
 
 use anyhow::Result;
 use holdfast_tests::heartbeat::{Fault, Group, Trial, TrialResult};
+use holdfast_tests::sim::modelled_trial;
 use serde::Serialize;
 
-use super::Report;
+use super::{Report, chart};
 
 #[derive(Serialize)]
 struct Trials(Vec<TrialResult>);
@@ -18,6 +19,7 @@ pub async fn run(report: &Report) -> Result<()> {
         trials.0.push(Trial::start().await?.run(fault).await?);
     }
     report.record(&trials)?;
+    report.write("silences.svg", chart::silences(&trials.0))?;
     trials.0.iter().try_for_each(TrialResult::keeps_the_promise)
 }
 
@@ -27,6 +29,7 @@ impl fmt::Display for Trials {
         for group in Group::ALL {
             write!(f, "{group:>25}")?;
         }
+        write!(f, "{:>25}", "simulated kubelet alone")?;
         for trial in &self.0 {
             write!(f, "\n{:<55}", trial.fault.to_string())?;
             for group in Group::ALL {
@@ -34,6 +37,8 @@ impl fmt::Display for Trials {
                 let nodes = trial.of(group).count();
                 write!(f, "{:>25}", format!("{silence:.1} s, {lost} of {nodes}"))?;
             }
+            let modelled = modelled_trial(trial.fault).longest_silence(Group::KubeletAlone);
+            write!(f, "{modelled:>23.1} s")?;
         }
         Ok(())
     }

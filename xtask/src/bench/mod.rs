@@ -1,5 +1,7 @@
 //! `cargo xtask bench`
 
+mod chart;
+mod fleet;
 mod heartbeat;
 mod report;
 
@@ -30,6 +32,8 @@ enum Part {
     Growth,
     /// 200 agents through a rolling restart and a stall (12 minutes)
     Crowd,
+    /// Simulated fleets of up to 5,000 nodes, and the share lost by outage length (4 minutes)
+    Fleet,
     /// A fault each minute (30 minutes)
     Soak,
 }
@@ -59,6 +63,7 @@ impl Part {
                 let figures = Crowd::measure().await?;
                 report.record(&figures).and(figures.meets_its_targets())
             }),
+            Self::Fleet => fleet::run(report),
             Self::Soak => lab::sandboxed(async || {
                 let figures = Soak::measure().await?;
                 report.record(&figures).and(figures.meets_its_targets())
@@ -83,7 +88,9 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     args.kubernetes.apply()?;
     let binary = match (env::var_os(BINARY_VARIABLE), &args.parts[..]) {
-        (Some(_), [part]) => return part.measure(&Report::new(&args.output, part.name())?),
+        (Some(_), [part]) | (None, [part @ Part::Fleet]) => {
+            return part.measure(&Report::new(&args.output, part.name())?);
+        }
         (Some(binary), _) => binary.into(),
         (None, _) => Image::build(Profile::Release)?.binary,
     };

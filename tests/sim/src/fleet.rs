@@ -1,0 +1,279 @@
+//! Whole fleets through an outage of all servers, with Holdfast and without.
+
+use std::fmt;
+use std::time::Duration;
+
+use holdfast_common::heartbeat::FLEET_REQUESTS_PER_SECOND;
+use holdfast_common::time::Seconds;
+use serde::{Deserialize, Serialize};
+
+use crate::journal::{Entry, Reply};
+use crate::scenario::{Ailment, Capacity, Reach, SETTLED, Servers, Trouble};
+use crate::{Journal, Scenario, Time, judge, secs};
+
+/// The budget holds over any window this long.
+const BUDGET_WINDOW: Duration = secs(10);
+/// Kubernetes' objective for the latency of a request on one object.
+const PROMPT: Duration = secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Outage {
+    EtcdStalls,
+    ServersDown,
+    /// The kernel goes on taking connections, and each server wakes to a backlog of handshakes.
+    ServersFreeze,
+    /// Every server takes 1 s to answer 429, with a `Retry-After` of 5 s.
+    Overload,
+}
+
+impl Outage {
+    fn ailments(self) -> Vec<Ailment> {
+        let retry_after = secs(5);
+        match self {
+            Self::EtcdStalls => vec![Ailment::EtcdStalls],
+            Self::ServersDown => vec![Ailment::Down],
+            Self::ServersFreeze => vec![Ailment::LinkStalls],
+            Self::Overload => vec![Ailment::Slow(secs(1)), Ailment::Throttles { retry_after }],
+        }
+    }
+}
+
+impl fmt::Display for Outage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::EtcdStalls => "etcd stalls",
+            Self::ServersDown => "all servers are down",
+            Self::ServersFreeze => "all servers are frozen",
+            Self::Overload => "all servers answer 429",
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Case {
+    pub nodes: u32,
+    pub outage: Outage,
+    pub seconds: u64,
+    pub reach: Reach,
+    pub capacity: Capacity,
+}
+
+impl Case {
+    pub const OVERLOADED_SERVERS: Self = Self {
+        nodes: 200,
+        outage: Outage::Overload,
+        seconds: 30,
+        reach: Reach::Direct,
+        capacity: Capacity::FULL,
+    };
+
+    /// All servers are away for as long as the default `rideThrough` allows.
+    pub fn longest_promised(nodes: u32, outage: Outage) -> Self {
+        Self {
+            nodes,
+            outage,
+            seconds: if nodes > 1000 { 37 } else { 43 },
+            reach: Reach::Direct,
+            capacity: Capacity::FULL,
+        }
+    }
+
+    /// Each kind of outage: as it is, behind one balancer address, and at half capacity.
+    pub fn at_size(nodes: u32) -> impl Iterator<Item = Self> {
+        let outages = [
+            Outage::EtcdStalls,
+            Outage::ServersDown,
+            Outage::ServersFreeze,
+        ];
+        outages.into_iter().flat_map(move |outage| {
+            let plain = Self::longest_promised(nodes, outage);
+            let (reach, capacity) = (Reach::BalancerOnly, Capacity::FULL.divided_by(2));
+            [plain, Self { reach, ..plain }, Self { capacity, ..plain }]
+        })
+    }
+
+    pub fn scenario(self, from: Time) -> Scenario {
+        let mut scenario = Scenario {
+            reach: self.reach,
+            capacity: self.capacity,
+            ..Scenario::calm(self.nodes)
+        };
+        for ailment in self.outage.ailments() {
+            let trouble = Trouble::Servers(Servers::ALL, ailment);
+            scenario.add(from, secs(self.seconds), trouble);
+        }
+        scenario
+    }
+
+    pub fn run(self) -> FleetResult {
+        let (scenario, ended) = (self.scenario(SETTLED), SETTLED + secs(self.seconds));
+        let alone = Scenario {
+            agent: None,
+            ..scenario.clone()
+        };
+        FleetResult {
+            case: self,
+            kubelets_alone: Figures::of(&alone, ended),
+            with_holdfast: Figures::of(&scenario, ended),
+        }
+    }
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let reach = match self.reach {
+            Reach::Direct => "",
+            Reach::BalancerOnly => ", one balancer address",
+            Reach::Firewalled => ", servers behind a firewall",
+        };
+        write!(
+            f,
+            "{} nodes, {} for {} s, {} cores a server{reach}",
+            self.nodes, self.outage, self.seconds, self.capacity.cores
+        )
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Figures {
+    pub not_ready: usize,
+    /// Silent for longer than the grace period, whether or not the controller caught it.
+    pub past_grace: usize,
+    pub longest_silence_seconds: Seconds,
+    /// From the outage's end until the servers answer each new request of a kubelet within 1 s.
+    pub servers_recovered_seconds: Seconds,
+    /// From the outage's end until every kubelet has renewed its Lease itself.
+    pub kubelets_back_seconds: Seconds,
+    /// All of Holdfast's requests, over the busiest 10 s.
+    pub most_requests_per_second: f64,
+    pub broken_invariants: usize,
+}
+
+impl Figures {
+    fn of(scenario: &Scenario, ended: Time) -> Self {
+        let journals = scenario.run();
+        let longest = |of: &dyn Fn(&Journal) -> Duration| {
+            Seconds::from(journals.iter().map(of).max().unwrap_or_default())
+        };
+        let count = |is: &dyn Fn(&Journal) -> bool| journals.iter().filter(|it| is(it)).count();
+        let silence = |journal: &Journal| journal.longest_silence(scenario.length);
+        Self {
+            not_ready: count(&Journal::went_not_ready),
+            past_grace: count(&|journal| silence(journal) > scenario.grace),
+            longest_silence_seconds: longest(&silence),
+            servers_recovered_seconds: longest(&|it| last_poor_service(it).saturating_sub(ended)),
+            kubelets_back_seconds: longest(&|journal| {
+                let mut times = journal.kubelet_writes().map(|write| write.at);
+                times.find(|at| *at >= ended).unwrap_or(scenario.length) - ended
+            }),
+            most_requests_per_second: most_requests_per_second(&journals),
+            broken_invariants: count(&|journal| !judge::harm(scenario, journal).is_empty()),
+        }
+    }
+}
+
+/// When the kubelet sent the last request that failed or was slow.
+fn last_poor_service(journal: &Journal) -> Time {
+    let poor = journal
+        .entries
+        .iter()
+        .filter_map(|&(at, entry)| match entry {
+            Entry::KubeletGot { reply, sent_at } => {
+                let was_served = matches!(reply, Reply::Lease(_) | Reply::Conflict);
+                (!was_served || at - sent_at > PROMPT).then_some(sent_at)
+            }
+            _ => None,
+        });
+    poor.max().unwrap_or_default()
+}
+
+fn most_requests_per_second(journals: &[Journal]) -> f64 {
+    let requests = journals.iter().flat_map(Journal::agent_requests);
+    let mut times: Vec<_> = (requests.map(|(at, _)| at).filter(|at| *at >= SETTLED)).collect();
+    times.sort();
+    let in_window_from = |(first, from): (usize, &Time)| {
+        times[first..].partition_point(|at| *at < *from + BUDGET_WINDOW)
+    };
+    let most = times.iter().enumerate().map(in_window_from).max();
+    most.unwrap_or_default() as f64 / BUDGET_WINDOW.as_secs_f64()
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FleetResult {
+    pub case: Case,
+    pub kubelets_alone: Figures,
+    pub with_holdfast: Figures,
+}
+
+impl FleetResult {
+    /// The targets that were missed, each with its figure.
+    pub fn misses(&self) -> Vec<String> {
+        [self.excesses(), self.delays()].concat()
+    }
+
+    /// Leaves out the one known limit: each dial that a frozen server holds delays its recovery,
+    /// and no agent can tell that case from one server's failure without dialling.
+    pub fn unexpected_misses(&self) -> Vec<String> {
+        match self.case.outage {
+            Outage::ServersFreeze => self.excesses(),
+            _ => self.misses(),
+        }
+    }
+
+    fn excesses(&self) -> Vec<String> {
+        let mut misses = Vec::new();
+        let rate = self.with_holdfast.most_requests_per_second;
+        if rate > FLEET_REQUESTS_PER_SECOND.into() {
+            misses.push(format!("{rate:.0} requests a second are over the budget"));
+        }
+        if let agents @ 1.. = self.with_holdfast.broken_invariants {
+            misses.push(format!("{agents} agents broke an invariant"));
+        }
+        misses
+    }
+
+    fn delays(&self) -> Vec<String> {
+        let (alone, with) = (&self.kubelets_alone, &self.with_holdfast);
+        let mut misses = Vec::new();
+        if let nodes @ 1.. = with.past_grace.max(with.not_ready) {
+            misses.push(format!("{nodes} nodes were silent past the grace period"));
+        }
+        let later = with.servers_recovered_seconds.0 - alone.servers_recovered_seconds.0;
+        if later > 0.0 {
+            misses.push(format!("the servers recovered {later:.2} s later"));
+        }
+        misses
+    }
+}
+
+impl fmt::Display for FleetResult {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}", self.case)?;
+        writeln!(
+            f,
+            "{:17}NotReady  past grace  silence  servers recover  kubelets back  requests/s",
+            ""
+        )?;
+        for (name, figures) in [
+            ("kubelets alone", &self.kubelets_alone),
+            ("with Holdfast", &self.with_holdfast),
+        ] {
+            writeln!(
+                f,
+                "  {name:<15}{:>8}{:>12}{:>7.1} s{:>15.2} s{:>13.1} s{:>12.0}",
+                figures.not_ready,
+                figures.past_grace,
+                figures.longest_silence_seconds.0,
+                figures.servers_recovered_seconds.0,
+                figures.kubelets_back_seconds.0,
+                figures.most_requests_per_second,
+            )?;
+        }
+        let misses = self.misses();
+        (misses.iter()).try_for_each(|miss| writeln!(f, "  missed: {miss}"))
+    }
+}

@@ -1,0 +1,77 @@
+//! The invariants. They are judged from the scenario and the journal alone, with figures of their
+//! own, so that a mistake in the state machine cannot excuse itself.
+
+mod cover;
+mod limits;
+mod period;
+mod promise;
+
+use std::fmt;
+
+use holdfast_common::status::Writer;
+
+pub use self::promise::{Stakes, stakes};
+use crate::{Journal, Scenario, Time};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Invariant {
+    NoFalseNotReady,
+    NoDeadNodeHidden,
+    CoverEnds,
+    RenewTimeOnlyRises,
+    RateIsCapped,
+    AttemptsAreCapped,
+    RetryAfterHolds,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Violation {
+    pub invariant: Invariant,
+    pub at: Time,
+    pub what: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let at = self.at.as_secs_f64();
+        write!(f, "{:?} broke at {at:.3}: {}", self.invariant, self.what)
+    }
+}
+
+impl Invariant {
+    fn broken(self, at: Time, what: impl Into<String>) -> Result<(), Violation> {
+        Err(Violation {
+            invariant: self,
+            at,
+            what: what.into(),
+        })
+    }
+}
+
+/// The first violation that each check finds.
+pub fn violations(scenario: &Scenario, journal: &Journal) -> Vec<Violation> {
+    let mut found = harm(scenario, journal);
+    found.extend(promise::is_kept(scenario, journal).err());
+    found
+}
+
+/// Leaves out the promise, which needs servers that have capacity to spare.
+pub fn harm(scenario: &Scenario, journal: &Journal) -> Vec<Violation> {
+    let verdicts = [
+        cover::dead_kubelets_are_found(scenario, journal),
+        cover::ends(scenario, journal),
+        renew_time_only_rises(journal),
+        limits::are_kept(scenario, journal),
+    ];
+    verdicts.into_iter().filter_map(Result::err).collect()
+}
+
+fn renew_time_only_rises(journal: &Journal) -> Result<(), Violation> {
+    for [before, write] in journal.writes.array_windows() {
+        if write.writer == Writer::Holdfast && write.renew_time <= before.renew_time {
+            let what = format!("{} replaced {}", write.renew_time, before.renew_time);
+            return Invariant::RenewTimeOnlyRises.broken(write.at, what);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,219 @@
+//! Where the promise ends. Each exception here is a limit that the manual must state.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use holdfast_common::config::{HeartbeatConfig, Mode};
+use holdfast_common::status::Writer;
+
+use crate::journal::{Entry, Kind, Reply};
+use crate::scenario::{Ailment, Fault, Reach, Trouble};
+use crate::{Journal, Scenario, Time, millis, secs};
+
+/// An agent drops its extra write for 5 minutes after two 429s, which may be a minute apart.
+const THROTTLING_LINGERS: Duration = secs(6 * 60);
+/// A watch that works has told of a write by then.
+const NEWS_TAKES: Duration = millis(100);
+const WATCH_BACKS_OFF: Duration = secs(60);
+
+/// The grace period that begins with one renewal.
+pub struct Period<'a> {
+    scenario: &'a Scenario,
+    journal: &'a Journal,
+    config: &'a HeartbeatConfig,
+    /// The renewal's index among the writes.
+    renewal: usize,
+    from: Time,
+    until: Time,
+}
+
+impl<'a> Period<'a> {
+    /// The period that begins at `from`, if the promise covers it.
+    pub fn promised(scenario: &'a Scenario, journal: &'a Journal, from: Time) -> Option<Self> {
+        let period = Self {
+            scenario,
+            journal,
+            config: (scenario.agent.as_ref()).filter(|it| it.mode == Mode::Renew)?,
+            renewal: journal.renewals().find(|(_, write)| write.at == from)?.0,
+            from,
+            until: from + scenario.grace,
+        };
+        let is_promised = period.kubelet_is_covered()
+            && period.agent_knows_the_grace()
+            && period.can_be_dated(period.renewal)
+            && period.outage_is_short_enough();
+        is_promised.then_some(period)
+    }
+
+    /// While the clock is behind, each write by the kubelet hides the renewal before it. The
+    /// controller may look before that is put right, and so miss the one that an outage let through.
+    pub fn may_hide_a_renewal(&self, until: Time) -> bool {
+        let mut faults = self.scenario.faults.iter();
+        let is_troubled = faults.any(|fault| {
+            !matches!(fault.trouble, Trouble::ClockOff(_))
+                && fault.touches(self.from.saturating_sub(WATCH_BACKS_OFF), until)
+        });
+        is_troubled && self.is_set_back_before(until)
+    }
+
+    fn kubelet_is_covered(&self) -> bool {
+        let is_dead =
+            self.scenario.faults.iter().any(|fault| {
+                fault.trouble.stops_the_kubelet() && fault.touches(self.from, self.until)
+            });
+        // Cover that has run out begins again only when the agent learns that the kubelet is back.
+        let known = &self.journal.writes[..=self.newest_seen_by(self.from)];
+        let last = known.iter().rposition(|it| it.writer == Writer::Kubelet);
+        !is_dead
+            && last.is_some_and(|last| {
+                self.until <= known[last].sent_at + self.config.max_cover.0
+                    && self.can_be_dated(last)
+            })
+    }
+
+    /// Only the wall clock dates a kubelet's write, so it must not step before the agent has seen
+    /// that write, or before an agent that starts in this period has.
+    fn can_be_dated(&self, write: usize) -> bool {
+        let mut entries = self.journal.entries.iter();
+        let seen = entries.find(|(_, entry)| *entry == Entry::AgentSaw { write });
+        let seen = seen.filter(|_| !self.agent_restarts());
+        let undated = self.journal.writes[write].sent_at..seen.map_or(self.until, |(at, _)| *at);
+        self.journal.writes[write].writer == Writer::Holdfast
+            || !self.scenario.clock_steps_in(undated)
+    }
+
+    fn outage_is_short_enough(&self) -> bool {
+        let outage = self.outage(|_| true);
+        // An agent whose watch is dead may count from an earlier write. One that has just started
+        // has no deadline to aim at. And once the clock is behind, a write by the kubelet does not
+        // count, but makes the agent's conflict.
+        let last_seen = self.newest_seen_by(outage.start).min(self.renewal);
+        let missed = self.from - self.journal.writes[last_seen].at;
+        let mut entries = self.entries(self.from..self.until);
+        let aims_badly = self.newest_seen_by(self.from) < self.renewal
+            || entries.any(|it| matches!(it, Entry::AgentStarted | Entry::AgentKnowsCluster))
+            || self.is_set_back_before(self.until);
+        let handicap = missed + self.turn_round_the_paths() * u32::from(aims_badly);
+
+        let fits = |outage: Range<Time>, handicap| {
+            outage.end.saturating_sub(outage.start) + handicap <= self.ride_through()
+        };
+        // While the other servers stay bad, the good one must be found first.
+        let through_one = |server| {
+            let outage = self.outage(|fault| self.blocks(fault, server));
+            fits(outage, handicap + self.turn_round_the_paths())
+        };
+        let is_calm = outage.start == self.until;
+        is_calm || fits(outage, handicap) || (0..self.scenario.servers).any(through_one)
+    }
+
+    fn ride_through(&self) -> Duration {
+        let write_free = self.scenario.grace - secs(13);
+        let configured = match self.config.ride_through.fixed() {
+            Some(fixed) => fixed.0,
+            None if self.scenario.cluster_size > 1000 => write_free,
+            None => self.scenario.grace - secs(7),
+        };
+        let lately = self.entries(self.from.saturating_sub(THROTTLING_LINGERS)..self.until);
+        let throttles = lately.filter(|entry| {
+            matches!(
+                entry,
+                Entry::AgentGot {
+                    request: Kind::Read | Kind::Renew,
+                    reply: Reply::Throttled(_),
+                    ..
+                }
+            )
+        });
+        if throttles.count() >= 2 {
+            configured.min(write_free)
+        } else {
+            configured
+        }
+    }
+
+    /// Attempts are up to 1.6 s apart for each 1,000 nodes.
+    fn turn_round_the_paths(&self) -> Duration {
+        let gap = (millis(1600) * self.scenario.cluster_size / 1000).max(millis(300));
+        (gap * (self.scenario.servers as u32 + 1)).max(secs(1))
+    }
+
+    /// From the first moment of the period that these faults spoil to the last.
+    fn outage(&self, counts: impl Fn(&Fault) -> bool) -> Range<Time> {
+        let (mut first, mut last) = (self.until, self.from);
+        for fault in self.scenario.faults.iter().filter(|fault| counts(fault)) {
+            if let Some(ends) = aftermath(fault.trouble).map(|more| fault.until + more)
+                && fault.from < self.until
+                && self.from < ends
+            {
+                (first, last) = (first.min(fault.from), last.max(ends));
+            }
+        }
+        first..last
+    }
+
+    /// Whether the fault can keep the agent from renewing through this server.
+    fn blocks(&self, fault: &Fault, server: usize) -> bool {
+        match fault.trouble {
+            Trouble::Servers(servers, _) => servers.contains(server) || !self.agent_picks_servers(),
+            _ => true,
+        }
+    }
+
+    /// Through the balancer alone, finding the good server is luck.
+    fn agent_picks_servers(&self) -> bool {
+        self.scenario.reach == Reach::Direct && self.holds_throughout(Entry::AgentKnowsServers)
+    }
+
+    /// Until it has the version, an agent that is not told the grace period takes it to be 50 s.
+    fn agent_knows_the_grace(&self) -> bool {
+        self.config.grace_period.fixed().is_some()
+            || self.scenario.grace == secs(50)
+            || self.holds_throughout(Entry::AgentKnowsCluster)
+    }
+
+    fn holds_throughout(&self, knowledge: Entry) -> bool {
+        let mut latest_first = self.entries(Time::ZERO..self.from).rev();
+        let latest = latest_first.find(|it| [Entry::AgentStarted, knowledge].contains(it));
+        latest == Some(knowledge) && !self.agent_restarts()
+    }
+
+    fn agent_restarts(&self) -> bool {
+        (self.entries(self.from..self.until)).any(|entry| entry == Entry::AgentStarted)
+    }
+
+    fn is_set_back_before(&self, until: Time) -> bool {
+        let mut pairs = self.journal.writes[self.renewal..].array_windows();
+        pairs.any(|[old, new]| new.at <= until && new.renew_time < old.renew_time)
+    }
+
+    fn newest_seen_by(&self, when: Time) -> usize {
+        let entries = self.entries(Time::ZERO..when.max(self.from + NEWS_TAKES));
+        let seen = entries.filter_map(|entry| match entry {
+            Entry::AgentSaw { write } => Some(write),
+            _ => None,
+        });
+        seen.max().unwrap_or_default()
+    }
+
+    fn entries(&self, times: Range<Time>) -> impl DoubleEndedIterator<Item = Entry> {
+        let entries = self.journal.entries.iter();
+        entries.filter_map(move |(at, entry)| times.contains(at).then_some(*entry))
+    }
+}
+
+/// For how long after its end a trouble still stands in the way. `None` if it never does.
+fn aftermath(trouble: Trouble) -> Option<Duration> {
+    match trouble {
+        Trouble::Servers(_, Ailment::Throttles { retry_after }) => Some(retry_after * 21 / 20),
+        Trouble::Servers(_, Ailment::Slow(delay)) => Some(delay),
+        Trouble::Servers(_, Ailment::WatchesLag) => None,
+        Trouble::Servers(..) | Trouble::BalancerForgets => Some(Duration::ZERO),
+        Trouble::AgentDown { .. } => Some(millis(100)),
+        Trouble::BalancerDrops(_)
+        | Trouble::KubeletDead
+        | Trouble::KubeletFrozen
+        | Trouble::KubeletCutOff
+        | Trouble::ClockOff(_) => None,
+    }
+}

@@ -1,0 +1,33 @@
+//! Runs the shipped heartbeat against a model of a cluster, on a clock of its own.
+//!
+//! A [`Scenario`] says what goes wrong and when. Running it gives one [`Journal`] for each node,
+//! and the [`judge`] holds each journal to the invariants. Nothing here reads a clock or an
+//! unseeded random number, so a scenario always runs the same way.
+
+pub mod chaos;
+pub mod fleet;
+pub mod journal;
+pub mod judge;
+pub mod scenario;
+pub mod sweep;
+mod world;
+
+use std::time::Duration;
+
+pub use self::journal::Journal;
+pub use self::scenario::Scenario;
+
+/// A point in a run, counted from its start.
+pub type Time = Duration;
+
+pub const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+pub const fn millis(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+fn between(least: Duration, most: Duration, rng: &mut fastrand::Rng) -> Duration {
+    Duration::from_micros(rng.u64(least.as_micros() as u64..=most.as_micros() as u64))
+}

@@ -1,0 +1,44 @@
+//! What is to happen, in order of time, and then of asking.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::errands::Errand;
+use super::network::CallId;
+use crate::Time;
+
+/// The numbers are indices of faults and of nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Step {
+    FaultBegins(usize),
+    FaultEnds(usize),
+    ControllerPass,
+    Advance(CallId),
+    QueuedTooLong(CallId),
+    KubeletAlarm(usize),
+    AgentStarts(usize),
+    AgentAlarm(usize),
+    StoreLoaded(usize),
+    HealthChecked(usize),
+    WatchDelivers(usize),
+    ErrandAlarm(usize, Errand),
+}
+
+#[derive(Default)]
+pub struct Agenda {
+    steps: BinaryHeap<Reverse<(Time, u64, Step)>>,
+    added: u64,
+}
+
+impl Agenda {
+    /// Returns `at`, for an owner who may change its mind: it then ignores a step at another time.
+    pub fn add(&mut self, at: Time, step: Step) -> Option<Time> {
+        self.added += 1;
+        self.steps.push(Reverse((at, self.added, step)));
+        Some(at)
+    }
+
+    pub fn next(&mut self) -> Option<(Time, Step)> {
+        self.steps.pop().map(|Reverse((at, _, step))| (at, step))
+    }
+}

@@ -1,0 +1,82 @@
+//! Begins and ends the scenario's faults, and says which are in force.
+
+use std::time::Duration;
+
+use jiff::SignedDuration;
+
+use super::World;
+use super::agenda::Step;
+use crate::Time;
+use crate::scenario::{Ailment, Trouble};
+
+impl World<'_> {
+    pub(super) fn begin_fault(&mut self, index: usize) {
+        let fault = self.scenario.faults[index];
+        self.active.push((index, fault));
+        let nodes = 0..self.nodes.len();
+        match fault.trouble {
+            Trouble::Servers(servers, Ailment::Down) => self.reset_connections(servers),
+            Trouble::BalancerForgets => self.balancer_forgot_at = Some(self.now),
+            Trouble::KubeletDead | Trouble::KubeletFrozen => {
+                nodes.for_each(|node| self.stop_kubelet(node));
+            }
+            Trouble::AgentDown { loses_store } => {
+                nodes.for_each(|node| self.kill_agent(node, loses_store));
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn end_fault(&mut self, index: usize) {
+        self.active.retain(|(active, _)| *active != index);
+        let nodes = 0..self.nodes.len();
+        match self.scenario.faults[index].trouble {
+            Trouble::Servers(servers, ailment) => {
+                self.resume_calls(servers, ailment);
+                for node in nodes {
+                    self.sometime_within(Duration::from_millis(20), Step::WatchDelivers(node));
+                }
+            }
+            Trouble::KubeletDead | Trouble::KubeletFrozen if self.kubelet_runs() => {
+                nodes.for_each(|node| self.start_kubelet(node));
+            }
+            Trouble::AgentDown { .. } => nodes.for_each(|node| self.start_agent(node)),
+            _ => {}
+        }
+    }
+
+    pub(super) fn troubles(&self) -> impl Iterator<Item = Trouble> {
+        self.active.iter().map(|(_, fault)| fault.trouble)
+    }
+
+    pub(super) fn suffers(&self, trouble: Trouble) -> bool {
+        self.troubles().any(|active| active == trouble)
+    }
+
+    /// Each with the time at which it began.
+    pub(super) fn ailments(&self, server: usize) -> impl Iterator<Item = (Time, Ailment)> {
+        let faults = self.active.iter();
+        faults.filter_map(move |(_, fault)| match fault.trouble {
+            Trouble::Servers(servers, ailment) if servers.contains(server) => {
+                Some((fault.from, ailment))
+            }
+            _ => None,
+        })
+    }
+
+    pub(super) fn ails(&self, server: usize, ailment: Ailment) -> bool {
+        self.ailments(server).any(|(_, active)| active == ailment)
+    }
+
+    pub(super) fn kubelet_runs(&self) -> bool {
+        !self.troubles().any(Trouble::stops_the_kubelet)
+    }
+
+    pub(super) fn clock_offset(&self) -> SignedDuration {
+        let offsets = self.troubles().filter_map(|trouble| match trouble {
+            Trouble::ClockOff(offset) => Some(offset),
+            _ => None,
+        });
+        offsets.sum()
+    }
+}

@@ -1,0 +1,137 @@
+//! The models, and the loop that runs them.
+
+mod agenda;
+mod agent;
+mod controller;
+mod errands;
+mod etcd;
+mod faults;
+mod kubelet;
+mod network;
+mod server;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fastrand::Rng;
+use holdfast_common::heartbeat::{Memory, Renewal};
+use holdfast_common::time::{Now, Uptime};
+use jiff::Timestamp;
+
+use self::agenda::{Agenda, Step};
+use self::agent::Agent;
+use self::controller::Health;
+use self::kubelet::Kubelet;
+use self::network::{Call, CallId};
+use self::server::Server;
+use crate::journal::Entry;
+use crate::scenario::Fault;
+use crate::{Journal, Scenario, Time, between, secs};
+
+/// The nodes have been up for this long when a run starts.
+const UPTIME_AT_START: Duration = secs(7 * 86_400);
+const WALL_AT_START: Timestamp = Timestamp::constant(1_800_000_000, 0);
+
+struct Node {
+    kubelet: Kubelet,
+    agent: Option<Box<Agent>>,
+    store: Memory,
+    /// Holdfast's annotation at each of the journal's writes.
+    annotations: Vec<Option<Renewal>>,
+    health: Health,
+    journal: Journal,
+}
+
+pub struct World<'a> {
+    scenario: &'a Scenario,
+    now: Time,
+    agenda: Agenda,
+    rng: Rng,
+    /// The faults in force, by their index in the scenario.
+    active: Vec<(usize, Fault)>,
+    nodes: Vec<Node>,
+    servers: Vec<Server>,
+    balancer_forgot_at: Option<Time>,
+    calls: BTreeMap<CallId, Call>,
+    calls_made: u64,
+}
+
+impl<'a> World<'a> {
+    pub fn new(scenario: &'a Scenario) -> Self {
+        let mut world = Self {
+            scenario,
+            now: Time::ZERO,
+            agenda: Agenda::default(),
+            rng: Rng::with_seed(scenario.seed),
+            active: Vec::new(),
+            nodes: Vec::new(),
+            servers: vec![Server::new(scenario.capacity); scenario.servers],
+            balancer_forgot_at: None,
+            calls: BTreeMap::new(),
+            calls_made: 0,
+        };
+        for (index, fault) in scenario.faults.iter().enumerate() {
+            world.agenda.add(fault.from, Step::FaultBegins(index));
+            world.agenda.add(fault.until, Step::FaultEnds(index));
+        }
+        world.sometime_within(controller::PERIOD, Step::ControllerPass);
+        for node in 0..scenario.nodes as usize {
+            let first_renewal = world.sometime_within(kubelet::PERIOD, Step::KubeletAlarm(node));
+            world.sometime_within(secs(20), Step::AgentStarts(node));
+            world.nodes.push(Node {
+                kubelet: Kubelet::resting_until(first_renewal),
+                agent: None,
+                store: Memory::default(),
+                annotations: Vec::new(),
+                health: Health::default(),
+                journal: Journal::default(),
+            });
+            world.create_lease(node);
+        }
+        world
+    }
+
+    pub fn run(mut self) -> Vec<Journal> {
+        while let Some((at, step)) = self.agenda.next()
+            && at <= self.scenario.length
+        {
+            self.now = at;
+            match step {
+                Step::FaultBegins(fault) => self.begin_fault(fault),
+                Step::FaultEnds(fault) => self.end_fault(fault),
+                Step::ControllerPass => self.controller_pass(),
+                Step::Advance(call) => self.advance(call),
+                Step::QueuedTooLong(call) => self.turn_away_if_queued(call),
+                Step::KubeletAlarm(node) => self.kubelet_alarm(node),
+                Step::AgentStarts(node) => self.start_agent(node),
+                Step::AgentAlarm(node) => self.agent_alarm(node),
+                Step::StoreLoaded(node) => self.store_loaded(node),
+                Step::HealthChecked(node) => self.health_checked(node),
+                Step::WatchDelivers(node) => self.watch_delivers(node),
+                Step::ErrandAlarm(node, errand) => self.errand_alarm(node, errand),
+            }
+        }
+        self.nodes.into_iter().map(|node| node.journal).collect()
+    }
+
+    fn after(&mut self, wait: Duration, step: Step) -> Option<Time> {
+        let whole_micros = Duration::from_micros(wait.as_micros() as u64);
+        self.agenda.add(self.now + whole_micros, step)
+    }
+
+    fn sometime_within(&mut self, most: Duration, step: Step) -> Option<Time> {
+        let wait = between(Duration::ZERO, most, &mut self.rng);
+        self.after(wait, step)
+    }
+
+    fn clocks(&self) -> Now {
+        Now {
+            uptime: Uptime::ZERO + UPTIME_AT_START + self.now,
+            wall: WALL_AT_START + self.now + self.clock_offset(),
+        }
+    }
+
+    fn note(&mut self, node: usize, entry: Entry) {
+        self.nodes[node].journal.entries.push((self.now, entry));
+    }
+}

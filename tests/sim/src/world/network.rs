@@ -1,0 +1,381 @@
+//! Carries a request over its connection, through a server to etcd, and back.
+
+use std::time::Duration;
+
+use holdfast_common::heartbeat::Renewal;
+use jiff::Timestamp;
+
+use super::World;
+use super::agenda::Step;
+use super::errands::Errand;
+use super::server::{Admission, HANDSHAKE_COST, LONGEST_BACKLOG, Level, READ_COST, WRITE_COST};
+use crate::journal::{Path, Reply};
+use crate::scenario::{Ailment, Reach, Servers, Trouble};
+use crate::{Time, between, millis, secs};
+
+/// A server's own limit, for a request that names none.
+pub const LONGEST_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CallId(u64);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Connection {
+    pub path: Path,
+    pub server: usize,
+    pub opened_at: Time,
+    pub is_established: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Caller {
+    Kubelet,
+    Heartbeat,
+    Errand(Errand),
+}
+
+#[derive(Clone, Debug)]
+pub enum Operation {
+    Read,
+    /// Served from the cache.
+    Watch,
+    Write {
+        version: Option<usize>,
+        made_at: Time,
+        renew_time: Timestamp,
+        /// Only Holdfast's writes bring one.
+        annotation: Option<Renewal>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    Dialling,
+    Redialling,
+    Sent,
+    Queued,
+    Running,
+    AtEtcd,
+    Answered(Reply),
+}
+
+pub struct Call {
+    node: usize,
+    caller: Caller,
+    operation: Operation,
+    timeout: Duration,
+    connection: Connection,
+    stage: Stage,
+    has_seat: bool,
+    /// It waits for a fault to end, and no step is planned for it.
+    is_held: bool,
+    is_abandoned: bool,
+}
+
+impl World<'_> {
+    /// The balancer picks blindly among the servers that it has not dropped, or else among all.
+    pub(super) fn dial(&mut self, path: Path) -> Connection {
+        let server = match path {
+            Path::Server(server) => server,
+            Path::Balancer => {
+                let is_dropped = |server: usize| {
+                    self.troubles().any(|trouble| {
+                        matches!(trouble, Trouble::BalancerDrops(bad) if bad.contains(server))
+                    })
+                };
+                let all = 0..self.servers.len();
+                let kept: Vec<_> = all.clone().filter(|server| !is_dropped(*server)).collect();
+                self.rng.choice(kept).unwrap_or_else(|| self.rng.usize(all))
+            }
+        };
+        Connection {
+            path,
+            server,
+            opened_at: self.now,
+            is_established: false,
+        }
+    }
+
+    pub(super) fn was_reset(&self, connection: Connection) -> bool {
+        self.servers[connection.server].reset_at >= Some(connection.opened_at)
+    }
+
+    pub(super) fn is_silent(&self, connection: Connection) -> bool {
+        self.ails(connection.server, Ailment::LinkStalls)
+            || match connection.path {
+                Path::Balancer => self.balancer_forgot_at >= Some(connection.opened_at),
+                Path::Server(_) => self.scenario.reach == Reach::Firewalled,
+            }
+    }
+
+    pub(super) fn call(
+        &mut self,
+        node: usize,
+        caller: Caller,
+        connection: Connection,
+        operation: Operation,
+        timeout: Duration,
+    ) -> CallId {
+        self.calls_made += 1;
+        let id = CallId(self.calls_made);
+        let call = Call {
+            node,
+            caller,
+            operation,
+            timeout,
+            connection,
+            stage: Stage::Dialling,
+            has_seat: false,
+            is_held: false,
+            is_abandoned: false,
+        };
+        self.calls.insert(id, call);
+        let first = if connection.is_established {
+            Stage::Sent
+        } else {
+            Stage::Dialling
+        };
+        let hop = self.hop();
+        self.go_on(id, first, hop);
+        id
+    }
+
+    /// The caller gives up. What it has sent is not called back, and may still commit.
+    pub(super) fn abandon(&mut self, id: CallId) {
+        let Some(call) = self.calls.get_mut(&id) else {
+            return;
+        };
+        call.is_abandoned = true;
+        // On HTTP/1.1 a server notices a closed connection only once it has read the body.
+        let goes_unnoticed =
+            call.caller != Caller::Kubelet && matches!(call.operation, Operation::Write { .. });
+        match call.stage {
+            Stage::Queued if !goes_unnoticed => self.turn_away_if_queued(id),
+            Stage::AtEtcd => self.give_up_seat(id),
+            _ => {}
+        }
+    }
+
+    pub(super) fn advance(&mut self, id: CallId) {
+        let Some(call) = self.calls.get(&id) else {
+            return;
+        };
+        let (connection, server) = (call.connection, call.connection.server);
+        let is_write = matches!(call.operation, Operation::Write { .. });
+        let is_held = match call.stage {
+            Stage::Dialling | Stage::Sent | Stage::Answered(_) => self.is_silent(connection),
+            Stage::AtEtcd => self.ailments(server).any(|(_, ailment)| match ailment {
+                Ailment::EtcdStalls | Ailment::EtcdConnectionDies => true,
+                Ailment::HoldsWrites => is_write,
+                _ => false,
+            }),
+            Stage::Redialling | Stage::Queued | Stage::Running => false,
+        };
+        if is_held {
+            return self.hold(id);
+        }
+        match call.stage {
+            _ if self.ails(server, Ailment::Down) => self.deliver(id, Reply::Failed),
+            Stage::Dialling => {
+                // The server does its part of a handshake even for a client that has left.
+                let wait = self.servers[server].work(self.now, HANDSHAKE_COST) + self.hop() * 4;
+                if self.calls[&id].is_abandoned {
+                    self.calls.remove(&id);
+                } else {
+                    self.call_mut(id).connection.is_established = true;
+                    self.go_on(id, Stage::Sent, wait);
+                }
+            }
+            Stage::Redialling if call.is_abandoned => drop(self.calls.remove(&id)),
+            Stage::Redialling => self.go_on(id, Stage::Dialling, Duration::ZERO),
+            Stage::Sent => self.arrive(id),
+            Stage::Queued => unreachable!("a queued call waits for a seat, not for a step"),
+            Stage::Running if matches!(call.operation, Operation::Watch) => {
+                self.answer(id, Reply::Lease(self.cached_version(call.node, server)));
+            }
+            Stage::Running if call.is_abandoned => self.answer(id, Reply::Failed),
+            Stage::Running => {
+                let latency = between(millis(2), millis(8), &mut self.rng);
+                self.go_on(id, Stage::AtEtcd, latency);
+            }
+            Stage::AtEtcd => {
+                let (node, operation) = (call.node, call.operation.clone());
+                let reply = self.commit(node, &operation);
+                self.answer(id, reply);
+            }
+            Stage::Answered(_) if self.ails(server, Ailment::LosesReplies) => {
+                self.calls.remove(&id);
+            }
+            Stage::Answered(reply) => self.deliver(id, reply),
+        }
+    }
+
+    fn hold(&mut self, id: CallId) {
+        let call = &self.calls[&id];
+        let server = call.connection.server;
+        if call.stage == Stage::Dialling && self.ails(server, Ailment::LinkStalls) {
+            if self.servers[server].backlog == LONGEST_BACKLOG {
+                // The SYN is dropped, and sent again after 1, 2, 4 ... s.
+                let wait = self.now - call.connection.opened_at + secs(1);
+                return self.go_on(id, Stage::Redialling, wait);
+            }
+            self.servers[server].backlog += 1;
+        }
+        self.call_mut(id).is_held = true;
+    }
+
+    fn arrive(&mut self, id: CallId) {
+        let refusal = self
+            .ailments(self.calls[&id].connection.server)
+            .find_map(|(_, ailment)| match ailment {
+                Ailment::Throttles { retry_after } => Some(Reply::Throttled(retry_after)),
+                Ailment::Fails => Some(Reply::Failed),
+                _ => None,
+            });
+        if let Some(refusal) = refusal {
+            let wait = self.slowness(id) + self.hop();
+            return self.go_on(id, Stage::Answered(refusal), wait);
+        }
+        let now = self.now;
+        match self.level(id).admit(id) {
+            Admission::Seated => self.run_call(id),
+            Admission::Queued => {
+                self.call_mut(id).stage = Stage::Queued;
+                self.after(self.calls[&id].timeout / 4, Step::QueuedTooLong(id));
+            }
+            Admission::Full => {
+                let retry_after = self.level(id).turn_away(now);
+                self.answer(id, Reply::Throttled(retry_after));
+            }
+        }
+    }
+
+    fn run_call(&mut self, id: CallId) {
+        let call = self.call_mut(id);
+        call.has_seat = true;
+        let cost = match call.operation {
+            // A write that is cancelled as soon as it runs does little more than a read.
+            Operation::Write { .. } if !call.is_abandoned => WRITE_COST,
+            _ => READ_COST,
+        };
+        let server = call.connection.server;
+        let wait = self.servers[server].work(self.now, cost) + self.slowness(id);
+        self.go_on(id, Stage::Running, wait);
+    }
+
+    pub(super) fn turn_away_if_queued(&mut self, id: CallId) {
+        if (self.calls.get(&id)).is_some_and(|call| call.stage == Stage::Queued) {
+            let now = self.now;
+            self.level(id).leave_queue(id);
+            let retry_after = self.level(id).turn_away(now);
+            self.answer(id, Reply::Throttled(retry_after));
+        }
+    }
+
+    fn answer(&mut self, id: CallId, reply: Reply) {
+        self.give_up_seat(id);
+        let hop = self.hop();
+        self.go_on(id, Stage::Answered(reply), hop);
+    }
+
+    fn give_up_seat(&mut self, id: CallId) {
+        if std::mem::take(&mut self.call_mut(id).has_seat)
+            && let Some(next) = self.level(id).leave_seat()
+        {
+            self.run_call(next);
+        }
+    }
+
+    fn deliver(&mut self, id: CallId, reply: Reply) {
+        let Some(call) = self.calls.remove(&id).filter(|call| !call.is_abandoned) else {
+            return;
+        };
+        match call.caller {
+            Caller::Kubelet => self.kubelet_answered(call.node, call.connection, reply),
+            Caller::Heartbeat => self.agent_answered(call.node, id, call.connection, reply),
+            Caller::Errand(errand) => {
+                self.errand_answered(call.node, errand, call.connection, reply);
+            }
+        }
+    }
+
+    pub(super) fn reset_connections(&mut self, servers: Servers) {
+        for (index, server) in self.servers.iter_mut().enumerate() {
+            if servers.contains(index) {
+                server.restart(self.now, self.scenario.capacity);
+            }
+        }
+        let broken = self.calls_to(servers);
+        // The restart has emptied the seats and queues, so no call may give up its place in them.
+        for id in &broken {
+            let call = self.call_mut(*id);
+            (call.stage, call.has_seat) = (Stage::Answered(Reply::Failed), false);
+        }
+        for id in broken {
+            self.deliver(id, Reply::Failed);
+        }
+        for node in 0..self.nodes.len() {
+            self.end_broken_watch(node);
+            self.end_broken_errands(node);
+        }
+    }
+
+    pub(super) fn resume_calls(&mut self, servers: Servers, ended: Ailment) {
+        for id in self.calls_to(servers) {
+            let call = self.call_mut(id);
+            if !std::mem::take(&mut call.is_held) {
+                continue;
+            }
+            let (stage, server, is_abandoned) =
+                (call.stage, call.connection.server, call.is_abandoned);
+            self.servers[server].backlog = 0;
+            let etcd_lost_it = match ended {
+                Ailment::EtcdStalls => is_abandoned,
+                ailment => ailment == Ailment::EtcdConnectionDies,
+            };
+            if etcd_lost_it && stage == Stage::AtEtcd {
+                self.answer(id, Reply::Failed);
+            } else {
+                self.sometime_within(millis(20), Step::Advance(id));
+            }
+        }
+    }
+
+    fn calls_to(&self, servers: Servers) -> Vec<CallId> {
+        let calls = self.calls.iter();
+        let calls = calls.filter(|(_, call)| servers.contains(call.connection.server));
+        calls.map(|(id, _)| *id).collect()
+    }
+
+    fn go_on(&mut self, id: CallId, stage: Stage, wait: Duration) {
+        self.call_mut(id).stage = stage;
+        self.after(wait, Step::Advance(id));
+    }
+
+    fn call_mut(&mut self, id: CallId) -> &mut Call {
+        self.calls.get_mut(&id).expect("the call is under way")
+    }
+
+    fn level(&mut self, id: CallId) -> &mut Level {
+        let call = &self.calls[&id];
+        let server = &mut self.servers[call.connection.server];
+        match call.caller {
+            Caller::Kubelet => &mut server.kubelets,
+            Caller::Heartbeat | Caller::Errand(_) => &mut server.holdfast,
+        }
+    }
+
+    fn slowness(&self, id: CallId) -> Duration {
+        let ailments = self.ailments(self.calls[&id].connection.server);
+        let delays = ailments.filter_map(|(_, ailment)| match ailment {
+            Ailment::Slow(delay) => Some(delay),
+            _ => None,
+        });
+        delays.sum()
+    }
+
+    /// One way across the network.
+    fn hop(&mut self) -> Duration {
+        between(Duration::from_micros(200), millis(2), &mut self.rng)
+    }
+}

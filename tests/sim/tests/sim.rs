@@ -1,0 +1,129 @@
+//! The quick set of schedules, a broken rule for each invariant, and the fleets.
+
+use holdfast_sim::fleet::{Case, Outage};
+use holdfast_sim::judge::{self, Invariant};
+use holdfast_sim::scenario::{Reach, SETTLED, Sabotage};
+use holdfast_sim::sweep::Sweep;
+use holdfast_sim::{Scenario, chaos, secs};
+
+#[test]
+fn ten_thousand_schedules_break_no_invariant_and_try_each_rule() {
+    let tally = chaos::run(0..10_000);
+    assert!(tally.failures.is_empty(), "{tally}");
+    assert!(tally.saved > 2000 && tally.close > 200, "{tally}");
+    assert!(tally.deaths > 1000 && tally.covers_spent > 500, "{tally}");
+}
+
+#[test]
+fn a_seed_replays_exactly_and_another_does_not() {
+    let run = |seed| chaos::schedule(seed).run();
+    for seed in 0..50 {
+        assert_eq!(run(seed), run(seed));
+        assert_ne!(run(seed), run(seed + 1));
+    }
+}
+
+/// Whether any of the first schedules, which all pass as they are, breaks `invariant` once changed.
+fn breaks(invariant: Invariant, change: impl Fn(&mut Scenario)) -> bool {
+    (0..1000).any(|seed| {
+        let mut scenario = chaos::schedule(seed);
+        change(&mut scenario);
+        let violations = judge::violations(&scenario, &scenario.run()[0]);
+        violations.iter().any(|found| found.invariant == invariant)
+    })
+}
+
+#[test]
+fn each_invariant_fails_when_its_rule_is_broken() {
+    for (sabotage, invariant) in [
+        (Sabotage::WakeLate, Invariant::NoFalseNotReady),
+        (Sabotage::UseOnePath, Invariant::NoFalseNotReady),
+        (Sabotage::PassEveryCheck, Invariant::NoDeadNodeHidden),
+        (Sabotage::HideAnnotation, Invariant::CoverEnds),
+        (Sabotage::DropPrecondition, Invariant::RenewTimeOnlyRises),
+        (Sabotage::TrustTheClock, Invariant::RenewTimeOnlyRises),
+        (Sabotage::HideClusterSize, Invariant::RateIsCapped),
+        (Sabotage::IgnoreCancel, Invariant::AttemptsAreCapped),
+        (Sabotage::HideRetryAfter, Invariant::RetryAfterHolds),
+    ] {
+        let sabotaged = |scenario: &mut Scenario| scenario.sabotage = Some(sabotage);
+        assert!(breaks(invariant, sabotaged), "{sabotage:?} goes unnoticed");
+    }
+}
+
+#[test]
+fn in_calm_the_default_writes_once_a_period_and_a_large_cluster_never() {
+    for (cluster_size, writes_per_period) in [(1000, 1), (1001, 0)] {
+        let scenario = Scenario {
+            cluster_size,
+            length: secs(600),
+            ..Scenario::calm(1)
+        };
+        let journal = &scenario.run()[0];
+        let periods = journal
+            .kubelet_writes()
+            .filter(|it| it.at > SETTLED)
+            .count();
+        let writes = journal.writes.iter().filter(|it| it.at > SETTLED).count() - periods;
+        assert!(writes.abs_diff(periods * writes_per_period) <= writes_per_period);
+    }
+}
+
+fn assert_is_saved(case: Case) {
+    let result = case.run();
+    assert!(result.kubelets_alone.past_grace > 0, "{result}");
+    assert!(result.misses().is_empty(), "{result}");
+}
+
+#[test]
+fn five_thousand_nodes_ride_through_on_servers_at_half_capacity() {
+    for outage in [Outage::EtcdStalls, Outage::ServersDown] {
+        let mut case = Case::longest_promised(5000, outage);
+        case.capacity = case.capacity.divided_by(2);
+        assert_is_saved(case);
+    }
+}
+
+#[test]
+fn a_short_queue_for_holdfast_costs_nodes() {
+    let mut case = Case {
+        reach: Reach::BalancerOnly,
+        ..Case::longest_promised(1000, Outage::EtcdStalls)
+    };
+    assert_is_saved(case);
+    case.capacity.holdfast.queue = 500;
+    let result = case.run();
+    assert!(!result.unexpected_misses().is_empty(), "{result}");
+}
+
+#[test]
+fn two_hundred_agents_sit_out_overloaded_servers_and_return_one_by_one() {
+    let case = Case::OVERLOADED_SERVERS;
+    let result = case.run();
+    assert!(result.misses().is_empty(), "{result}");
+
+    let journals = case.scenario(SETTLED).run();
+    let mut in_each_second = vec![0; 60];
+    for (at, _) in journals.iter().flat_map(|journal| journal.agent_requests()) {
+        let second = at.checked_sub(SETTLED + secs(10));
+        if let Some(count) = second.and_then(|it| in_each_second.get_mut(it.as_secs() as usize)) {
+            *count += 1;
+        }
+    }
+    let most = in_each_second.iter().max();
+    assert!(most < Some(&case.nodes), "{in_each_second:?}");
+}
+
+#[test]
+fn the_sweep_loses_no_node_inside_ride_through_and_all_far_beyond_it() {
+    let sweep = Sweep::run(50, Outage::ServersDown, [37, 43, 60]);
+    assert!(sweep.misses().is_empty(), "{sweep}");
+    let [_, promised, beyond] = sweep.points[..] else {
+        panic!("{sweep}")
+    };
+    assert!(promised.kubelets_alone > promised.write_free, "{sweep}");
+    assert!(
+        promised.write_free > 0.0 && beyond.default == 1.0,
+        "{sweep}"
+    );
+}

@@ -1,0 +1,81 @@
+//! `cargo xtask sim`
+
+use std::ops::Range;
+
+use anyhow::{Result, bail, ensure};
+use clap::ValueEnum;
+use holdfast_sim::{chaos, judge};
+use holdfast_tests::drain;
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Subject {
+    Heartbeat,
+    Drain,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Which state machine to run [default: both]
+    #[arg(value_enum)]
+    subjects: Vec<Subject>,
+    /// How many schedules to run [default: 10000]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    seeds: Option<u64>,
+    /// The first seed. Without --seeds, replay this one alone
+    #[arg(long, value_name = "S")]
+    seed: Option<u64>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let is_replay = args.seed.is_some() && args.seeds.is_none();
+    let first = args.seed.unwrap_or_default();
+    let count = args.seeds.unwrap_or(if is_replay { 1 } else { 10_000 });
+    let Some(end) = first.checked_add(count) else {
+        bail!("seeds must stay below {}", u64::MAX);
+    };
+    let subjects = match &args.subjects[..] {
+        [] => Subject::value_variants(),
+        chosen => chosen,
+    };
+    let mut replays = Vec::new();
+    for subject in subjects {
+        let (name, failed) = match subject {
+            Subject::Heartbeat if is_replay => ("heartbeat", replay_heartbeat(first)),
+            Subject::Heartbeat => ("heartbeat", heartbeat(first..end)),
+            Subject::Drain => ("drain", drain(first..end)),
+        };
+        replays.extend(failed.map(|seed| format!("cargo xtask sim {name} --seed {seed}")));
+    }
+    ensure!(
+        replays.is_empty(),
+        "an invariant broke. Replay it with\n{}",
+        replays.join("\n")
+    );
+    Ok(())
+}
+
+/// Returns the first seed that fails, as the two below do.
+fn heartbeat(seeds: Range<u64>) -> Option<u64> {
+    let tally = chaos::run(seeds);
+    print!("{tally}");
+    tally.failures.first().map(|(seed, _)| *seed)
+}
+
+fn replay_heartbeat(seed: u64) -> Option<u64> {
+    let scenario = chaos::schedule(seed);
+    let journal = &scenario.run()[0];
+    println!("{journal}\n{scenario}");
+    let violations = judge::violations(&scenario, journal);
+    violations.iter().for_each(|found| println!("{found}"));
+    println!("{} broken invariants", violations.len());
+    (!violations.is_empty()).then_some(seed)
+}
+
+fn drain(seeds: Range<u64>) -> Option<u64> {
+    let count = seeds.end - seeds.start;
+    let failures: Vec<_> = (seeds.filter_map(|seed| drain::sim::run_seed(seed).err())).collect();
+    println!("{count:>9} drain schedules");
+    println!("{:>9} broken invariants", failures.len());
+    failures.iter().take(20).for_each(|it| println!("{it}"));
+    failures.first().map(|violation| violation.seed)
+}
