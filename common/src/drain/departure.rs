@@ -302,3 +302,69 @@ impl Departure {
         PodStatus::new(&self.pod.name, phase, waiting_for, blocked)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::drain::Cause;
+
+    fn verdict(code: u16, message: &str, cause: Option<&str>) -> Verdict {
+        let cause = cause.map(|reason| Cause {
+            reason: reason.into(),
+            message: String::new(),
+        });
+        Verdict::of(&Failure {
+            causes: cause.into_iter().collect(),
+            ..Failure::with_code(code, message)
+        })
+    }
+
+    #[test]
+    fn each_refusal_has_its_kind() {
+        for (kind, code, message, cause) in [
+            (RefusalKind::Budget, 429, "", Some("DisruptionBudget")),
+            (RefusalKind::Overload, 429, "Too many requests", None),
+            (
+                RefusalKind::OverlappingBudgets,
+                500,
+                "has more than one PodDisruptionBudget",
+                None,
+            ),
+            (RefusalKind::Denied, 400, "name in URL does not match", None),
+            (RefusalKind::Denied, 401, "Unauthorized", None),
+            (RefusalKind::Denied, 403, "forbidden", None),
+            (
+                RefusalKind::Denied,
+                429,
+                "admission webhook denied the request",
+                None,
+            ),
+            (RefusalKind::Denied, 500, "failed calling webhook", None),
+        ] {
+            let verdict = verdict(code, message, cause);
+            assert!(
+                matches!(verdict, Verdict::Refused(it) if it.kind == kind),
+                "{code} {message}"
+            );
+        }
+    }
+
+    #[test]
+    fn other_replies_are_no_refusal() {
+        assert!(matches!(
+            verdict(403, "", Some("NamespaceTerminating")),
+            Verdict::Stopping
+        ));
+        assert!(matches!(verdict(404, "", None), Verdict::Gone));
+        assert!(matches!(verdict(409, "", None), Verdict::Conflict));
+        assert!(matches!(
+            verdict(500, "etcdserver: timed out", None),
+            Verdict::Unknown
+        ));
+        assert!(matches!(verdict(504, "", None), Verdict::Unknown));
+        assert!(matches!(
+            Verdict::of(&Failure::without_reply("reset")),
+            Verdict::Unknown
+        ));
+    }
+}

@@ -19,6 +19,7 @@ use crate::lab::Lab;
 use crate::programs::Program;
 
 const RUNS: usize = 3;
+const BETWEEN_STARTS: Duration = Duration::from_secs(8);
 pub const PODS: usize = 24;
 pub const QUOTA: usize = 5;
 pub const LATENCY: Duration = Duration::from_secs(2);
@@ -38,6 +39,7 @@ pub enum Method {
 }
 
 impl Method {
+    /// The two slow ones come first.
     pub const ALL: [Self; 5] = [
         Self::Kubectl,
         Self::Serial,
@@ -198,7 +200,17 @@ pub async fn run() -> Result<Report> {
             let name = format!("{method:?}{run}").to_lowercase();
             contestants.push(Contestant::prepare(&lab, &name, method).await?);
         }
-        figures.extend(try_join_all(contestants.iter().map(Contestant::run)).await?);
+        // The quick ones take turns while the slow ones run, so that they do not compete for the CPU.
+        let (slow, quick) = contestants.split_at(2);
+        let in_turn = stream::iter(quick).then(async |contestant| {
+            tokio::time::sleep(BETWEEN_STARTS).await;
+            contestant.run().await
+        });
+        let (slow, quick) = tokio::try_join!(
+            try_join_all(slow.iter().map(Contestant::run)),
+            in_turn.try_collect::<Vec<_>>()
+        )?;
+        figures.extend(slow.into_iter().chain(quick));
     }
     Ok(Report::of(figures))
 }
@@ -293,6 +305,11 @@ impl fmt::Display for Report {
         self.medians
             .iter()
             .try_for_each(|row| writeln!(f, "{row}"))?;
+        writeln!(
+            f,
+            "The cloud allows {:?} at best. If the best fixed window is far slower, the machine was short of CPU.",
+            LATENCY * 2 * PODS as u32 / QUOTA as u32
+        )?;
         self.targets.iter().try_for_each(|target| {
             let verdict = if target.met { "met" } else { "MISSED" };
             write!(f, "\n{verdict:<6} {}: {:.2}", target.aim, target.measured)

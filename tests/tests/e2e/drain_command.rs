@@ -22,6 +22,7 @@ fn the_command_and_the_triggers() -> Result<()> {
             Box::pin(stopped_and_run_again(&lab)),
             Box::pin(cancelled(&lab)),
             Box::pin(timed_out(&lab)),
+            Box::pin(overruled(&lab)),
             Box::pin(triggered(&lab)),
         ])
         .await
@@ -188,6 +189,44 @@ async fn timed_out(lab: &Lab) -> Result<()> {
     says!(pool.drain(&["--no-wait"], 0).await?, "has taken request");
     pool.add_budget("strict", "db", 1).await?;
     pool.expect_clean_drain(1).await.map(drop)
+}
+
+async fn overruled(lab: &Lab) -> Result<()> {
+    let web =
+        Workload::new("web", 1, Storage::None).annotated("karpenter.sh/do-not-disrupt", "true");
+    let pool = Pool::start(lab, "overruled", &[web]).await?;
+    let agent = pool.start_agent(DrainConfig::default()).await?;
+    let first = pool.begin_drain(&[])?;
+    pool.wait_for("the cordon", |record| {
+        record
+            .answers
+            .iter()
+            .any(|answer| answer.status.phase == DrainPhase::Draining)
+    })
+    .await?;
+    let second = pool.begin_drain(&[])?;
+    says!(pool.expect_exit(&first, 1).await?, "took this one's place");
+    lab.kubectl(["uncordon", pool.node()]).await?;
+    says!(
+        pool.expect_exit(&second, 1).await?,
+        "somebody uncordoned the node"
+    );
+
+    let annotations = json!({ "holdfast/drain": "typo", "holdfast/drain-options": "{force" });
+    pool.patch_node(
+        pool.node(),
+        json!({ "metadata": { "annotations": annotations } }),
+    )
+    .await?;
+    let drain = pool
+        .wait_for_drain(&agent, "an answer", |drain| drain.request == "typo")
+        .await?;
+    says!(
+        drain.headline(),
+        "Failed: the annotation holdfast/drain-options is not valid"
+    );
+    assert!(!pool.is_cordoned(pool.node()).await?);
+    Ok(())
 }
 
 async fn triggered(lab: &Lab) -> Result<()> {

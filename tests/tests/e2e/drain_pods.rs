@@ -22,7 +22,8 @@ fn pods_and_volumes_of_every_kind() -> Result<()> {
         let lab = start_lab(&[]).await?;
         side_by_side([
             Box::pin(volumes_that_never_attach_take_no_slot(&lab)),
-            Box::pin(shared_and_migrated_disks_move_at_limit_1(&lab)),
+            Box::pin(shared_disks_move_at_limit_1(&lab)),
+            Box::pin(in_tree_disks_are_followed_by_name(&lab)),
             Box::pin(waves_end_with_the_attacher(&lab)),
             Box::pin(owners_can_hold_their_pods(&lab)),
             Box::pin(blocked_pods_hold_no_slot(&lab)),
@@ -82,19 +83,10 @@ async fn volumes_that_never_attach_take_no_slot(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-async fn shared_and_migrated_disks_move_at_limit_1(lab: &Lab) -> Result<()> {
-    let source = json!({ "awsElasticBlockStore": { "volumeID": "aws://eu-west-1a/vol-0a1b" } });
+async fn shared_disks_move_at_limit_1(lab: &Lab) -> Result<()> {
     let workloads = [
         Workload::new("pair", 2, Storage::Shared("ReadWriteOnce")).of_kind("Deployment"),
         Workload::new("many", 2, Storage::Shared("ReadWriteMany")),
-        Workload::new(
-            "in-tree",
-            1,
-            Storage::Other {
-                source,
-                attaches: true,
-            },
-        ),
     ];
     let pool = Pool::start(lab, "shared", &workloads).await?;
     pool.add_budget("pair", "pair", 1).await?;
@@ -102,14 +94,52 @@ async fn shared_and_migrated_disks_move_at_limit_1(lab: &Lab) -> Result<()> {
     pool.cloud.set(Weather::taking(Duration::from_secs(1)));
     let command = pool.begin_drain(&[])?;
 
-    let drain = pool.wait_for_drain(&agent, "all but the pair", |drain| drain.moved == 3);
+    let drain = pool.wait_for_drain(&agent, "all but the pair", |drain| drain.moved == 2);
     says!(
         drain.await?.message,
         "2 pods share a volume and must go together"
     );
-    assert_eq!(pool.record().departed(), ["in-tree-0", "many-0", "many-1"]);
+    assert_eq!(pool.record().departed(), ["many-0", "many-1"]);
     pool.add_budget("pair", "pair", 2).await?;
     let output = pool.expect_exit(&command, 0).await?;
+    assert!(!output.contains("warning"), "{output}");
+    assert_eq!(pool.expect_clean_drain(4).await?.most_in_flight(), 1);
+    Ok(())
+}
+
+/// Under a wrong name, an attachment would look gone at once, or never arrive.
+async fn in_tree_disks_are_followed_by_name(lab: &Lab) -> Result<()> {
+    let azure_uri = "/subscriptions/s/resourceGroups/g/providers/Microsoft.Compute/disks/D";
+    let sources = [
+        (
+            "aws",
+            json!({ "awsElasticBlockStore": { "volumeID": "aws://eu-west-1a/vol-0a1b" } }),
+        ),
+        (
+            "azure",
+            json!({ "azureDisk": { "kind": "Managed", "diskName": "D", "diskURI": azure_uri } }),
+        ),
+        ("cinder", json!({ "cinder": { "volumeID": "0a1b" } })),
+        ("gce", json!({ "gcePersistentDisk": { "pdName": "d" } })),
+        (
+            "vsphere",
+            json!({ "vsphereVolume": { "volumePath": "[store] kube/d.vmdk" } }),
+        ),
+    ];
+    let workloads = sources.map(|(name, source)| {
+        Workload::new(
+            name,
+            1,
+            Storage::Other {
+                source,
+                attaches: true,
+            },
+        )
+    });
+    let pool = Pool::start(lab, "in-tree", &workloads).await?;
+    pool.start_agent(limited(1)).await?;
+    pool.cloud.set(Weather::taking(Duration::from_secs(1)));
+    let output = pool.drain(&[], 0).await?;
     assert!(!output.contains("warning"), "{output}");
     assert_eq!(pool.expect_clean_drain(5).await?.most_in_flight(), 1);
     Ok(())

@@ -99,7 +99,7 @@ fn only_the_final_scan_grows_with_the_cluster() -> Result<()> {
         // The number of polls varies with the machine's load.
         assert!(crowded.requests < 3.0 * alone.requests);
         assert!(crowded.bytes < 3.0 * alone.bytes);
-        // One page is held at a time. All 10,000 would take over 20 MiB.
+        // A page of 500 takes a few MiB, and only one is held at a time.
         assert!(crowded.mebibytes < alone.mebibytes + 8.0);
 
         let link = lab.link_to(lab.server(0).address())?;

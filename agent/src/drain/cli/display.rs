@@ -68,6 +68,15 @@ impl Display {
 
     /// Prints lines that stay, above the live ones.
     pub fn print(&mut self, lasting: &[String]) {
+        let text = self.draw(lasting);
+        // A reader that has gone away must not change the exit status.
+        let mut stdout = io::stdout().lock();
+        let _ = stdout
+            .write_all(text.as_bytes())
+            .and_then(|()| stdout.flush());
+    }
+
+    fn draw(&mut self, lasting: &[String]) -> String {
         let mut text = match self.rows_drawn {
             0 => String::new(),
             rows => format!("\x1b[{rows}F\x1b[J"),
@@ -83,10 +92,30 @@ impl Display {
             self.rows_drawn = rows.clone().count();
             text.extend(rows.map(|row| format!("{NO_WRAP}{row}{WRAP}\n")));
         }
-        // A reader that has gone away must not change the exit status.
-        let mut stdout = io::stdout().lock();
-        let _ = stdout
-            .write_all(text.as_bytes())
-            .and_then(|()| stdout.flush());
+        text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_terminal_gets_each_nodes_share_of_rows_and_exactly_those_are_erased() {
+        let rows = |node: &str| (node.into(), vec![format!("{node} row"); 30]);
+        let mut display = Display {
+            redraws: true,
+            shown: ["a", "b"].map(rows).into(),
+            rows_drawn: 0,
+        };
+        let first = display.draw(&["stays".into()]);
+        assert!(first.starts_with("stays\n"));
+        assert_eq!(
+            ["a row", "b row"].map(|row| first.matches(row).count()),
+            [10, 10]
+        );
+        display.shown.clear();
+        assert_eq!(display.draw(&[]), "\x1b[20F\x1b[J");
+        assert_eq!(display.draw(&[]), "");
     }
 }

@@ -69,6 +69,9 @@ impl Api<'_, '_> {
             Call::DeleteLease { lease, version } => {
                 self.check_version(lease, Some(&version))?;
                 self.cluster.leases.remove(&lease);
+                self.cluster
+                    .last_released
+                    .insert(node_name(self.node), self.time.now);
                 Answer::Done
             }
         })

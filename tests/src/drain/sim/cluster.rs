@@ -73,6 +73,8 @@ pub struct Cluster<'a> {
     pub places: BTreeMap<String, Place>,
     /// Each with the time of its last write.
     pub leases: BTreeMap<LeaseId, (LeaseView, Uptime)>,
+    /// When each node last gave a Lease back.
+    pub last_released: BTreeMap<String, Uptime>,
     /// Rises with every change that a watch would show.
     pub revision: u64,
     /// Every pod that has gone, with its node.
@@ -101,6 +103,7 @@ impl<'a> Cluster<'a> {
             links: BTreeMap::new(),
             places: BTreeMap::new(),
             leases: BTreeMap::new(),
+            last_released: BTreeMap::new(),
             revision: 0,
             gone: Vec::new(),
             last_moved: BTreeMap::new(),

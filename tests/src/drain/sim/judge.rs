@@ -253,7 +253,15 @@ impl Judge {
         let blocking = apps.iter().enumerate().filter(|(number, app)| {
             app.is_obstacle() || busy.contains(number) || just_moved(number)
         });
-        let holders = cluster.leases.values().map(|(lease, _)| &lease.holder);
+        let released = cluster
+            .last_released
+            .iter()
+            .filter(|(_, at)| now.since(**at) < JUST_NOW);
+        let holders = cluster
+            .leases
+            .values()
+            .map(|(lease, _)| &lease.holder)
+            .chain(released.map(|(holder, _)| holder));
         let mut blockers = blocking
             .map(|(_, app)| &app.name)
             .chain(holders.filter(|it| **it != node_name(node)));
