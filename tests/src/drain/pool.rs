@@ -29,8 +29,9 @@ use super::{kubelets, rights};
 use crate::agent::Agent;
 use crate::lab::{Controller, Lab, Process, Spec, holdfast_binary, wait_until};
 
-/// Longer than `kubectl drain` has ever needed to sit out the attacher's back-off.
-const PATIENCE: Duration = Duration::from_secs(420);
+const PATIENCE: Duration = Duration::from_secs(300);
+/// After `kubectl drain`, the last pod sits out the attacher's longest back-offs.
+const LONGEST_DOWNTIME: Duration = Duration::from_secs(1200);
 
 /// A lab for pools. It has no node controller, as the stand-in kubelets keep no Leases.
 pub async fn start_lab(api_server_flags: &[&str]) -> Result<Lab> {
@@ -137,15 +138,24 @@ impl<'a> Pool<'a> {
 
     /// `what` completes the sentence "waiting for ...".
     pub async fn wait_for(&self, what: &str, wanted: impl Fn(&Record) -> bool) -> Result<Record> {
+        self.wait_within(PATIENCE, what, wanted).await
+    }
+
+    async fn wait_within(
+        &self,
+        patience: Duration,
+        what: &str,
+        wanted: impl Fn(&Record) -> bool,
+    ) -> Result<Record> {
         let mut record = self.record.subscribe();
-        let found = timeout(PATIENCE, record.wait_for(wanted)).await;
+        let found = timeout(patience, record.wait_for(wanted)).await;
         let found = found.with_context(|| format!("{}: waiting for {what}", self.name))?;
         Ok(found?.clone())
     }
 
     /// Waits until `count` pods have left, and each runs again.
     pub async fn wait_until_replaced(&self, count: usize) -> Result<Record> {
-        self.wait_for("the replacements to run", |record| {
+        self.wait_within(LONGEST_DOWNTIME, "the replacements to run", |record| {
             let replaced = record.departures.iter().filter_map(|one| one.replaced_at);
             replaced.count() >= count
         })

@@ -24,7 +24,7 @@ const BINARY_VARIABLE: &str = "HOLDFAST_BIN";
 enum Part {
     /// Each baseline fault against real kubelets, with and without Holdfast (15 minutes)
     Heartbeat,
-    /// 24 volume pods drained by kubectl, one at a time, and by Holdfast (8 minutes)
+    /// 24 volume pods drained by kubectl, one at a time, and by Holdfast (12 minutes)
     Drain,
     /// Memory, CPU, disk writes and start time, beside the kubelet's (5 minutes)
     Footprint,

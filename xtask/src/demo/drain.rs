@@ -24,7 +24,7 @@ pub async fn run() -> Result<()> {
         let command = holdfast.pool.drain_command(&[node])?;
         let status = tokio::process::Command::from(command).status().await?;
         ensure!(status.success(), "holdfast drain ended with {status}");
-        println!("\nWaiting for the pods of {twin}, which takes up to two minutes more.");
+        println!("\nWaiting for the pods of {twin}, which can take minutes: each refusal doubles the wait.");
         Ok(())
     });
     let (holdfast, kubectl) = tokio::try_join!(live, kubectl.run())?;
