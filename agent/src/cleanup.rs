@@ -2,11 +2,10 @@
 
 use std::fmt::Debug;
 use std::io::{self, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use holdfast_common::drain::{CORDON_ANNOTATION, LEASE_LABEL, LeaseId, NODE_ANNOTATIONS};
 use holdfast_common::heartbeat::RENEWAL_ANNOTATION;
 use holdfast_common::text::printable;
@@ -14,12 +13,11 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams};
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::api::describe;
+use crate::api::{ClusterChoice, describe};
 
 const PAGE_SIZE: u32 = 500;
 const SILENCE_LIMIT: Duration = Duration::from_secs(30);
@@ -30,33 +28,14 @@ pub struct Args {
     /// Print what would be removed, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// The kubeconfig to use [default: as kubectl]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context to use
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
-}
-
-impl Args {
-    async fn connect(&self) -> anyhow::Result<Client> {
-        let file = match &self.kubeconfig {
-            Some(path) => Kubeconfig::read_from(path)?,
-            None => Kubeconfig::read()?,
-        };
-        let choice = KubeConfigOptions {
-            context: self.context.clone(),
-            ..Default::default()
-        };
-        let mut config = kube::Config::from_custom_kubeconfig(file, &choice).await?;
-        config.proxy_url = None;
-        config.read_timeout = Some(SILENCE_LIMIT);
-        Ok(config.try_into()?)
-    }
+    #[command(flatten)]
+    cluster: ClusterChoice,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let client = args.connect().await.context("cannot find the cluster")?;
+    let mut config = args.cluster.config().await?;
+    config.read_timeout = Some(SILENCE_LIMIT);
+    let client = Client::try_from(config)?;
     if !args.dry_run {
         ensure_uninstalled(&client).await?;
     }

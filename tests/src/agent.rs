@@ -15,9 +15,10 @@ use http_body_util::{BodyExt, Empty};
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 
-use crate::deploy::grant_shipped_rights_with;
+use crate::deploy::grant_shipped_rights;
 use crate::lab::{
-    Identity, Kubeconfig, Kubelet, Lab, Process, Timers, holdfast_binary, unused_address, wait_for,
+    Identity, Kubeconfig, Kubelet, Lab, Process, Spec, Timers, holdfast_binary, unused_address,
+    wait_for,
 };
 
 /// The namespace and the ServiceAccount of the lab's agents.
@@ -37,12 +38,19 @@ pub struct Agent {
     pub process: Process,
 }
 
-impl Agent {
-    /// Gives the lab's agents the chart's rights and limits, without the drain's.
-    pub async fn grant_heartbeat_rights(lab: &Lab) -> Result<()> {
-        grant_shipped_rights_with(lab, HOLDFAST, &["--set=drain.enabled=false"]).await
-    }
+/// A lab whose agents have the chart's rights and limits.
+pub async fn lab_of(servers: usize, timers: Timers) -> Result<Lab> {
+    let lab = Lab::start(Spec {
+        servers,
+        timers,
+        ..Spec::default()
+    })
+    .await?;
+    grant_shipped_rights(&lab, HOLDFAST).await?;
+    Ok(lab)
+}
 
+impl Agent {
     /// The defaults, but for what the lab does differently: the health port, and any short timers.
     pub fn config_for(lab: &Lab, kubelet: &Kubelet) -> Config {
         let mut config = Config::default();

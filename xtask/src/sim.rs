@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
-use holdfast_sim::{chaos, judge};
-use holdfast_tests::drain;
+use holdfast_sim::{chaos, drain, judge};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Subject {
@@ -73,7 +72,7 @@ fn replay_heartbeat(seed: u64) -> Option<u64> {
 
 fn drain(seeds: Range<u64>) -> Option<u64> {
     let count = seeds.end - seeds.start;
-    let failures: Vec<_> = (seeds.filter_map(|seed| drain::sim::run_seed(seed).err())).collect();
+    let failures: Vec<_> = (seeds.filter_map(|seed| drain::run_seed(seed).err())).collect();
     println!("{count:>9} drain schedules");
     println!("{:>9} broken invariants", failures.len());
     failures.iter().take(20).for_each(|it| println!("{it}"));

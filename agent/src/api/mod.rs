@@ -2,11 +2,13 @@
 
 mod connections;
 mod credentials;
+mod operator;
 mod reply;
 mod route;
 
 pub use self::connections::Connections;
 pub use self::credentials::{CredentialSource, Credentials};
+pub use self::operator::ClusterChoice;
 pub use self::reply::{Refusal, WatchEvents, describe, read_body, successful};
 pub use self::route::{Route, routed_client};
 

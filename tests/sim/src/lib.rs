@@ -3,8 +3,11 @@
 //! A [`Scenario`] says what goes wrong and when. Running it gives one [`Journal`] for each node,
 //! and the [`judge`] holds each journal to the invariants. Nothing here reads a clock or an
 //! unseeded random number, so a scenario always runs the same way.
+//!
+//! [`drain`] does the same for the drain, with models of its own.
 
 pub mod chaos;
+pub mod drain;
 pub mod fleet;
 pub mod journal;
 pub mod judge;

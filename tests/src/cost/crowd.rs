@@ -11,12 +11,11 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde::Serialize;
 use tokio::time::sleep;
 
-use super::lab_of;
 use super::stand_in::StandInKubelet;
 use super::usage::Requests;
-use crate::agent::Agent;
+use crate::agent::{Agent, lab_of};
 use crate::heartbeat::Fault;
-use crate::lab::Lab;
+use crate::lab::{Lab, Timers};
 
 const NODES: usize = 200;
 const SETTLE: Duration = Duration::from_secs(25);
@@ -85,7 +84,7 @@ fn node_name(index: usize) -> String {
 
 impl Run {
     async fn measure(setting: Setting) -> Result<Self> {
-        let lab = &lab_of(3).await?;
+        let lab = &lab_of(3, Timers::DEFAULT).await?;
         let starting = stream::iter(0..NODES).map(|index| start_node(lab, index, setting));
         let _kubelets: Vec<_> = starting.buffer_unordered(4).try_collect().await?;
         sleep(SETTLE).await;

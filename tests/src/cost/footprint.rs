@@ -9,10 +9,10 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use tokio::time::sleep;
 
-use super::lab_of;
 use super::usage::{MIB, Usage};
+use crate::agent::lab_of;
 use crate::heartbeat::ProtectedNode;
-use crate::lab::{Lab, holdfast_binary};
+use crate::lab::{Lab, Timers, holdfast_binary};
 
 const NODE: &str = "node";
 const WARM_UP: Duration = Duration::from_secs(30);
@@ -55,7 +55,7 @@ impl Idle {
 impl Footprint {
     /// The agent's state goes under `disk`, since the kernel counts no writes to the lab's tmpfs.
     pub async fn measure(disk: &Path) -> Result<Self> {
-        let lab = &lab_of(3).await?;
+        let lab = &lab_of(3, Timers::DEFAULT).await?;
         let state = tempfile::tempdir_in(disk)?;
         let mut node = ProtectedNode::start(lab, NODE).await?;
         node.agent.state_dir = state.path().into();

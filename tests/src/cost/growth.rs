@@ -16,7 +16,8 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::usage::{Requests, Usage};
-use crate::agent::Agent;
+use crate::agent::HOLDFAST;
+use crate::deploy::grant_shipped_rights;
 use crate::heartbeat::ProtectedNode;
 use crate::lab::{Controller, Lab, Spec};
 
@@ -46,7 +47,7 @@ impl Growth {
             ..Spec::default()
         })
         .await?;
-        Agent::grant_heartbeat_rights(lab).await?;
+        grant_shipped_rights(lab, HOLDFAST).await?;
         let mut node = ProtectedNode::start(lab, "node").await?;
         let small = grow_and_watch(lab, &mut node, 0..NODES[0]).await?;
         let large = grow_and_watch(lab, &mut node, NODES[0]..NODES[1]).await?;

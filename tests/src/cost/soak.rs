@@ -7,10 +7,10 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use tokio::time::{sleep, sleep_until};
 
-use super::lab_of;
 use super::usage::Usage;
+use crate::agent::lab_of;
 use crate::heartbeat::{Fault, ProtectedNode};
-use crate::lab::{Lab, Link};
+use crate::lab::{Lab, Link, Timers};
 
 const MINUTES: u32 = 30;
 const FAULT_LASTS: Duration = Duration::from_secs(25);
@@ -86,7 +86,7 @@ struct Minute {
 
 impl Soak {
     pub async fn measure() -> Result<Self> {
-        let lab = &lab_of(2).await?;
+        let lab = &lab_of(2, Timers::DEFAULT).await?;
         let node = ProtectedNode::start(lab, "node").await?;
         let (began, mut minutes) = (Instant::now(), Vec::new());
         for (minute, fault) in (1..=MINUTES).zip(Trouble::IN_TURN.into_iter().cycle()) {

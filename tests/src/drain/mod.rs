@@ -11,7 +11,6 @@ mod kubelets;
 mod pool;
 mod record;
 mod rights;
-pub mod sim;
 mod workload;
 
 pub use self::cloud::{Cloud, Fault, Operation, Weather};

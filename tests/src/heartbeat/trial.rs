@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, sleep_until};
 
 use super::Fault;
-use crate::agent::Agent;
-use crate::lab::{Lab, LeaseWrite, Link, Spec, wait_until};
+use crate::agent::{Agent, lab_of};
+use crate::lab::{Lab, LeaseWrite, Link, Timers, wait_until};
 
 const PATIENCE: Duration = Duration::from_secs(90);
 /// The age of the kubelet's last write when an outage of all servers begins: just before its next
@@ -152,12 +152,7 @@ impl Trial {
 
     /// Every kubelet and agent starts out connected to A, which is the worst case.
     pub async fn start() -> Result<Self> {
-        let lab = Lab::start(Spec {
-            servers: 2,
-            ..Spec::default()
-        })
-        .await?;
-        Agent::grant_heartbeat_rights(&lab).await?;
+        let lab = lab_of(2, Timers::DEFAULT).await?;
         let (balancer, b) = (lab.balancer().address(), lab.server(1).address());
         lab.balancer().drop_target(b);
 

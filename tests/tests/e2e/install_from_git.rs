@@ -6,11 +6,10 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::Result;
-use holdfast_tests::agent::{Agent, HOLDFAST};
+use holdfast_tests::agent::{Agent, HOLDFAST, lab_of};
 use holdfast_tests::cargo;
 use holdfast_tests::command::{run, run_async};
-use holdfast_tests::deploy::grant_shipped_rights;
-use holdfast_tests::lab::{self, Identity, Lab, Spec, Timers};
+use holdfast_tests::lab::{self, Identity, Timers};
 
 /// Installs from a fresh repository of the working tree, so that uncommitted work is tested too.
 fn install(root: &Path) -> Result<()> {
@@ -50,12 +49,7 @@ fn an_installed_binary_covers_an_outage() -> Result<()> {
         install(&root)?;
     }
     lab::sandboxed(async || {
-        let lab = Lab::start(Spec {
-            timers: Timers::SHORT,
-            ..Spec::default()
-        })
-        .await?;
-        grant_shipped_rights(&lab, HOLDFAST).await?;
+        let lab = lab_of(1, Timers::SHORT).await?;
         let link = lab.link_to(lab.balancer().address())?;
         let nodes = [("covered", link.address()), ("alone", link.address())];
         let kubelet = lab.start_kubelets(nodes).await?.remove(0);

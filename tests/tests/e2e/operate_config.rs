@@ -6,10 +6,9 @@ use std::time::Instant;
 use anyhow::Result;
 use holdfast_common::config::Mode;
 use holdfast_common::status::Status;
-use holdfast_tests::agent::HOLDFAST;
-use holdfast_tests::deploy::grant_shipped_rights;
+use holdfast_tests::agent::lab_of;
 use holdfast_tests::heartbeat::ProtectedNode;
-use holdfast_tests::lab::{self, Lab, Spec, Timers, unused_address};
+use holdfast_tests::lab::{self, Timers, unused_address};
 
 const CANARY: &str = "
 overrides:
@@ -28,12 +27,7 @@ fn is_canary(status: &Status) -> bool {
 #[test]
 fn edits_and_labels_apply_and_the_last_good_config_outlives_a_restart() -> Result<()> {
     lab::sandboxed(async || {
-        let lab = Lab::start(Spec {
-            timers: Timers::SHORT,
-            ..Spec::default()
-        })
-        .await?;
-        grant_shipped_rights(&lab, HOLDFAST).await?;
+        let lab = lab_of(1, Timers::SHORT).await?;
         let observe = |config: &mut holdfast_common::config::Config| {
             config.heartbeat.mode = Mode::Observe;
         };

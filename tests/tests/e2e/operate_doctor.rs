@@ -4,8 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use holdfast_tests::agent::{Agent, HOLDFAST};
-use holdfast_tests::deploy::grant_shipped_rights;
+use holdfast_tests::agent::{Agent, HOLDFAST, lab_of};
 use holdfast_tests::heartbeat::ProtectedNode;
 use holdfast_tests::lab::{self, Lab, Spec, Timers, holdfast_binary, unused_address, wait_for};
 use tokio::process::Command;
@@ -57,12 +56,7 @@ async fn expect(agent: &Agent, node: &str, expected: &[[&str; 2]]) -> Result<()>
 #[test]
 fn doctor_names_each_fault_and_its_fix() -> Result<()> {
     lab::sandboxed(async || {
-        let lab = Lab::start(Spec {
-            timers: Timers::SHORT,
-            ..Spec::default()
-        })
-        .await?;
-        grant_shipped_rights(&lab, HOLDFAST).await?;
+        let lab = lab_of(1, Timers::SHORT).await?;
         lab.apply(CONTROLLER_MANAGER).await?;
         let node = ProtectedNode::start(&lab, "node").await?;
         let mut agent = node.agent.clone();

@@ -4,10 +4,10 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::Result;
-use holdfast_tests::agent::HOLDFAST;
-use holdfast_tests::deploy::{self, grant_shipped_rights};
+use holdfast_tests::agent::lab_of;
+use holdfast_tests::deploy;
 use holdfast_tests::heartbeat::ProtectedNode;
-use holdfast_tests::lab::{self, Lab, Metrics, Spec, Timers, wait_until};
+use holdfast_tests::lab::{self, Metrics, Timers, wait_until};
 use holdfast_tests::programs::Program;
 use k8s_openapi::api::core::v1::Event;
 use kube::Api;
@@ -42,12 +42,7 @@ fn selectors_of_alerts() -> Result<Vec<String>> {
 fn outages_give_one_event_and_the_metrics_that_are_queried() -> Result<()> {
     Program::Promtool.path()?;
     lab::sandboxed(async || {
-        let lab = Lab::start(Spec {
-            timers: Timers::SHORT,
-            ..Spec::default()
-        })
-        .await?;
-        grant_shipped_rights(&lab, HOLDFAST).await?;
+        let lab = lab_of(1, Timers::SHORT).await?;
         let node = ProtectedNode::start(&lab, "node").await?;
         let events = Api::<Event>::namespaced(lab.client(), "default");
         let ours = ListParams::default().fields("source=holdfast");

@@ -6,11 +6,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures::future::try_join_all;
-use holdfast_tests::agent::HOLDFAST;
+use holdfast_tests::agent::lab_of;
 use holdfast_tests::command::run_async;
-use holdfast_tests::deploy::grant_shipped_rights;
 use holdfast_tests::heartbeat::ProtectedNode;
-use holdfast_tests::lab::{self, Lab, Spec, Timers, holdfast_binary};
+use holdfast_tests::lab::{self, Timers, holdfast_binary};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
@@ -72,12 +71,7 @@ async fn bad_clients(address: SocketAddr) -> Result<()> {
 #[test]
 fn bad_clients_are_cut_off_and_bad_text_stays_text() -> Result<()> {
     lab::sandboxed(async || {
-        let lab = Lab::start(Spec {
-            timers: Timers::SHORT,
-            ..Spec::default()
-        })
-        .await?;
-        grant_shipped_rights(&lab, HOLDFAST).await?;
+        let lab = lab_of(1, Timers::SHORT).await?;
         let node = ProtectedNode::start(&lab, "node").await?;
         let address = node.agent.status_address;
 

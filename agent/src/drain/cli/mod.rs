@@ -6,21 +6,19 @@ mod follow;
 mod progress;
 
 use std::cell::RefCell;
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use futures::future::join_all;
 use holdfast_common::drain::{Options, Selector};
 use holdfast_common::text::printable;
 use holdfast_common::time::{BadSpan, Span};
-use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use self::display::Display;
 use super::cluster::{Cluster, within};
 use super::facts;
-use crate::api::object_name;
+use crate::api::{ClusterChoice, object_name};
 
 const CALL_DEADLINE: Duration = Duration::from_secs(20);
 
@@ -56,12 +54,8 @@ pub struct Args {
     /// Evict only the pods that match this label selector.
     #[arg(long, value_name = "SELECTOR")]
     pod_selector: Option<Selector>,
-    /// The kubeconfig to use [default: as kubectl]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context to use.
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    #[command(flatten)]
+    cluster: ClusterChoice,
 }
 
 /// Also takes `node/NAME`, as `kubectl get --output name` prints it.
@@ -89,23 +83,6 @@ impl Args {
             pod_selector: self.pod_selector.clone(),
         }
     }
-
-    async fn connect(&self) -> anyhow::Result<kube::Client> {
-        let choice = KubeConfigOptions {
-            context: self.context.clone(),
-            ..Default::default()
-        };
-        let mut config = match (&self.kubeconfig, &self.context) {
-            (Some(path), _) => {
-                let file = Kubeconfig::read_from(path)?;
-                kube::Config::from_custom_kubeconfig(file, &choice).await?
-            }
-            (None, Some(_)) => kube::Config::from_kubeconfig(&choice).await?,
-            (None, None) => kube::Config::infer().await?,
-        };
-        config.proxy_url = None;
-        Ok(config.try_into()?)
-    }
 }
 
 async fn call<T>(call: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
@@ -113,7 +90,7 @@ async fn call<T>(call: impl Future<Output = kube::Result<T>>) -> anyhow::Result<
 }
 
 pub async fn run(mut args: Args) -> anyhow::Result<ExitCode> {
-    let client = args.connect().await.context("cannot find the cluster")?;
+    let client = kube::Client::try_from(args.cluster.config().await?)?;
     args.nodes.sort();
     args.nodes.dedup();
     let options = args.options();

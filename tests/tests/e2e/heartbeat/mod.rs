@@ -8,23 +8,11 @@ mod restarts;
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use holdfast_tests::agent::Agent;
+use holdfast_tests::agent::lab_of;
 use holdfast_tests::heartbeat::ProtectedNode;
-use holdfast_tests::lab::{Lab, Spec, Timers};
+use holdfast_tests::lab::Lab;
 
 const PATIENCE: Duration = Duration::from_secs(90);
-
-async fn lab_of(servers: usize, timers: Timers) -> Result<Lab> {
-    let lab = Lab::start(Spec {
-        servers,
-        timers,
-        ..Spec::default()
-    })
-    .await?;
-    Agent::grant_heartbeat_rights(&lab).await?;
-    Ok(lab)
-}
 
 /// With short timers: the node is still Ready, and never used up half of its grace period.
 #[track_caller]
