@@ -1,6 +1,7 @@
 //! Each agent's share of the requests that the whole fleet may make.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::time::Uptime;
@@ -8,8 +9,11 @@ use crate::time::Uptime;
 /// Four times what the kubelets of 5,000 nodes spend on their Leases in calm. That leaves each
 /// agent enough for a conflict, a read, a renewal and a new watch in a row.
 pub const FLEET_REQUESTS_PER_SECOND: u32 = 2000;
-/// Attempts that get no answer pile up in a stalled server, and so have a smaller budget.
-const FLEET_RETRIES_PER_SECOND: u32 = 750;
+/// Attempts that get no answer pile up in slow servers, and control planes are sized for their
+/// clusters. So retries stay within 2.5 times what the kubelets send in calm.
+const USUAL_RETRY_GAP: Duration = Duration::from_secs(4);
+/// A small fleet may retry faster, up to this, and a large one must retry slower.
+const FLEET_RETRIES_PER_SECOND: RangeInclusive<u32> = 50..=750;
 /// Until it has counted, an agent takes the largest cluster that still gets the default pace.
 const ASSUMED_NODES: u32 = super::pace::LARGE_ABOVE_NODES;
 
@@ -30,11 +34,15 @@ impl Allowance {
         let seconds = nodes.div_ceil(FLEET_REQUESTS_PER_SECOND / 4).max(10);
         let share = FLEET_REQUESTS_PER_SECOND.saturating_mul(seconds) / nodes;
         let window = Duration::from_secs(seconds.into());
-        let fleet_takes = Duration::from_secs(nodes.into()) / FLEET_RETRIES_PER_SECOND;
+        let gap_at = |per_second: &u32| Duration::from_secs(nodes.into()) / *per_second;
+        let retry_gap = USUAL_RETRY_GAP.clamp(
+            gap_at(FLEET_RETRIES_PER_SECOND.end()),
+            gap_at(FLEET_RETRIES_PER_SECOND.start()),
+        );
         Self {
             requests: share.min(Self::MOST_REQUESTS),
             window,
-            retry_gap: fleet_takes.max(window / Self::MOST_REQUESTS),
+            retry_gap: retry_gap.max(window / Self::MOST_REQUESTS),
         }
     }
 

@@ -39,6 +39,8 @@ pub struct Adaptation {
     careful_until: Uptime,
     throttled_until: Uptime,
     last_throttled_at: Option<Uptime>,
+    #[serde(skip)]
+    last_round_dragged: bool,
 }
 
 impl Adaptation {
@@ -52,8 +54,19 @@ impl Adaptation {
             .replace(now)
             .is_some_and(|last| now.since(last) <= THROTTLE_REPEATS_WITHIN)
         {
-            self.throttled_until = now + THROTTLED_FOR;
+            self.slow_down(now);
         }
+    }
+
+    /// One round that drags is an outage. Two in a row are servers that cannot keep up.
+    pub fn round_ended(&mut self, now: Uptime, dragged: bool) {
+        if std::mem::replace(&mut self.last_round_dragged, dragged) && dragged {
+            self.slow_down(now);
+        }
+    }
+
+    fn slow_down(&mut self, now: Uptime) {
+        self.throttled_until = now + THROTTLED_FOR;
     }
 
     pub fn merge(&mut self, other: &Self) {

@@ -8,10 +8,14 @@ use crate::config::Endpoint;
 use crate::status::{HeartbeatStatus, LeaseStatus, NotRenewing, Pace, Readiness, TimingStatus};
 use crate::time::{Now, Uptime};
 
+/// A health check that flaps would otherwise be told each time.
+const STEADY_AFTER: Duration = Duration::from_secs(30);
+
 /// What the operator has been told already.
 #[derive(Clone, Debug, Default)]
 pub struct Told {
     stopped: Option<NotRenewing>,
+    resume_at: Uptime,
     pace: Pace,
     kubelet_late: bool,
     fresh_but_unknown: bool,
@@ -44,7 +48,11 @@ impl Heartbeat {
         let now = now.uptime;
         let mut tell = |notice| actions.push(Action::Report(notice));
         let stopped = self.not_renewing(now).filter(|reason| reason.is_fault());
-        if changed(&mut self.told.stopped, stopped) {
+        if stopped == Some(NotRenewing::KubeletUnhealthy) {
+            self.told.resume_at = now + STEADY_AFTER;
+        }
+        let may_be_flapping = stopped.is_none() && now < self.told.resume_at;
+        if !may_be_flapping && changed(&mut self.told.stopped, stopped) {
             tell(stopped.map_or(Notice::Resumed, Notice::Stopped));
         }
         let pace = self.timing(now).pace;

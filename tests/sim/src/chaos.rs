@@ -127,7 +127,7 @@ impl Dice {
     /// Also returns the `rideThrough` that the settings come to.
     fn cluster(&mut self, seed: u64) -> (Scenario, Duration) {
         let any_size = self.0.u32(1..=5000);
-        let cluster_size = self.pick([3, 50, 250, 1000, 5000, any_size]);
+        let cluster_size = self.pick([3, 12, 50, 250, 1000, 5000, any_size]);
         let (minor_version, grace, grace_period) = match self.0.u8(..10) {
             0 => (31, secs(40), Auto::Auto),
             1 => {

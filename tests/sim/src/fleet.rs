@@ -25,16 +25,30 @@ pub enum Outage {
     ServersFreeze,
     /// Every server takes 1 s to answer 429, with a `Retry-After` of 5 s.
     Overload,
+    /// Each server in turn is down for half of its share of the time.
+    RollingRestart,
 }
 
 impl Outage {
-    fn ailments(self) -> Vec<Ailment> {
-        let retry_after = secs(5);
+    fn inflict(self, from: Time, length: Duration, scenario: &mut Scenario) {
+        let mut ail_all = |it| scenario.add(from, length, Trouble::Servers(Servers::ALL, it));
         match self {
-            Self::EtcdStalls => vec![Ailment::EtcdStalls],
-            Self::ServersDown => vec![Ailment::Down],
-            Self::ServersFreeze => vec![Ailment::LinkStalls],
-            Self::Overload => vec![Ailment::Slow(secs(1)), Ailment::Throttles { retry_after }],
+            Self::EtcdStalls => ail_all(Ailment::EtcdStalls),
+            Self::ServersDown => ail_all(Ailment::Down),
+            Self::ServersFreeze => ail_all(Ailment::LinkStalls),
+            Self::Overload => {
+                let retry_after = secs(5);
+                ail_all(Ailment::Slow(secs(1)));
+                ail_all(Ailment::Throttles { retry_after });
+            }
+            Self::RollingRestart => {
+                let turn = length / scenario.servers as u32;
+                for server in 0..scenario.servers as u32 {
+                    let (from, one) = (from + turn * server + turn / 2, Servers(1 << server));
+                    scenario.add(from, turn / 2, Trouble::Servers(one, Ailment::Down));
+                    scenario.add(from, turn / 2, Trouble::BalancerDrops(one));
+                }
+            }
         }
     }
 }
@@ -45,6 +59,7 @@ impl fmt::Display for Outage {
             Self::EtcdStalls => "etcd stalls",
             Self::ServersDown => "all servers are down",
             Self::ServersFreeze => "all servers are frozen",
+            Self::RollingRestart => "the servers restart in turn",
             Self::Overload => "all servers answer 429",
         })
     }
@@ -67,6 +82,13 @@ impl Case {
         seconds: 30,
         reach: Reach::Direct,
         capacity: Capacity::FULL,
+    };
+
+    pub const STARVED_SERVERS: Self = Self {
+        outage: Outage::RollingRestart,
+        seconds: 90,
+        capacity: Capacity::STARVED,
+        ..Self::OVERLOADED_SERVERS
     };
 
     /// All servers are away for as long as the default `rideThrough` allows.
@@ -100,9 +122,10 @@ impl Case {
             capacity: self.capacity,
             ..Scenario::calm(self.nodes)
         };
-        for ailment in self.outage.ailments() {
-            let trouble = Trouble::Servers(Servers::ALL, ailment);
-            scenario.add(from, secs(self.seconds), trouble);
+        self.outage.inflict(from, secs(self.seconds), &mut scenario);
+        if self.capacity.cores < 1.0 {
+            // Starved servers can take minutes to recover.
+            scenario.length += secs(300);
         }
         scenario
     }
@@ -212,14 +235,18 @@ pub struct FleetResult {
 impl FleetResult {
     /// The targets that were missed, each with its figure.
     pub fn misses(&self) -> Vec<String> {
-        [self.excesses(), self.delays()].concat()
+        [self.excesses(), self.losses(), self.delay()].concat()
     }
 
-    /// Leaves out the one known limit: each dial that a frozen server holds delays its recovery,
-    /// and no agent can tell that case from one server's failure without dialling.
+    /// Leaves out the known limits. Each dial that a frozen server holds delays its recovery, and
+    /// no agent can tell that case from one server's failure without dialling. Starved servers are
+    /// slow to take back the agents' connections.
     pub fn unexpected_misses(&self) -> Vec<String> {
         match self.case.outage {
             Outage::ServersFreeze => self.excesses(),
+            _ if self.case.capacity == Capacity::STARVED => {
+                [self.excesses(), self.losses()].concat()
+            }
             _ => self.misses(),
         }
     }
@@ -236,17 +263,17 @@ impl FleetResult {
         misses
     }
 
-    fn delays(&self) -> Vec<String> {
-        let (alone, with) = (&self.kubelets_alone, &self.with_holdfast);
-        let mut misses = Vec::new();
-        if let nodes @ 1.. = with.past_grace.max(with.not_ready) {
-            misses.push(format!("{nodes} nodes were silent past the grace period"));
-        }
-        let later = with.servers_recovered_seconds.0 - alone.servers_recovered_seconds.0;
-        if later > 0.0 {
-            misses.push(format!("the servers recovered {later:.2} s later"));
-        }
-        misses
+    fn losses(&self) -> Vec<String> {
+        let nodes = (self.with_holdfast.past_grace).max(self.with_holdfast.not_ready);
+        let miss = format!("{nodes} nodes were silent past the grace period");
+        Vec::from_iter((nodes > 0).then_some(miss))
+    }
+
+    fn delay(&self) -> Vec<String> {
+        let later = self.with_holdfast.servers_recovered_seconds.0
+            - self.kubelets_alone.servers_recovered_seconds.0;
+        let miss = format!("the servers recovered {later:.2} s later");
+        Vec::from_iter((later > 0.0).then_some(miss))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use holdfast_common::status::Writer;
+use holdfast_common::status::{Pace, Writer};
 use jiff::Timestamp;
 
 use crate::Time;
@@ -31,6 +31,7 @@ pub enum Entry {
     /// The agent has been told the cluster's size and version, by a server or by its store.
     AgentKnowsCluster,
     AgentKnowsServers,
+    AgentChangedPace(Pace),
     /// The agent has been shown this one of the journal's writes.
     AgentSaw {
         write: usize,

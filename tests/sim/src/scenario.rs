@@ -106,7 +106,11 @@ impl fmt::Display for Scenario {
 #[serde(rename_all = "camelCase")]
 pub struct Capacity {
     /// The cores that other work leaves for Leases and handshakes.
-    pub cores: u32,
+    pub cores: f64,
+    /// Processor time, in microseconds.
+    pub handshake_micros: u64,
+    /// For a write whose sender has left by the time that it runs.
+    pub abandoned_write_micros: u64,
     pub kubelets: PriorityLevel,
     pub holdfast: PriorityLevel,
 }
@@ -123,7 +127,9 @@ pub struct PriorityLevel {
 impl Capacity {
     /// The seats are those of `node-high` and of the chart's level, on a server with default flags.
     pub const FULL: Self = Self {
-        cores: 8,
+        cores: 8.0,
+        handshake_micros: 2100,
+        abandoned_write_micros: 1400,
         kubelets: PriorityLevel {
             seats: 91,
             queue: 3200,
@@ -134,9 +140,17 @@ impl Capacity {
         },
     };
 
+    /// Starved servers, on which a handshake is dearer than a write, and no abandoned work is saved.
+    pub const STARVED: Self = Self {
+        cores: 0.2,
+        handshake_micros: 6000,
+        abandoned_write_micros: 3400,
+        ..Self::FULL
+    };
+
     /// Divides the cores and the seats.
     pub fn divided_by(mut self, divisor: u32) -> Self {
-        self.cores /= divisor;
+        self.cores /= f64::from(divisor);
         self.kubelets.seats /= divisor;
         self.holdfast.seats /= divisor;
         self

@@ -88,7 +88,7 @@ fn five_thousand_nodes_ride_through_on_servers_at_half_capacity() {
 fn a_short_queue_for_holdfast_costs_nodes() {
     let mut case = Case {
         reach: Reach::BalancerOnly,
-        ..Case::longest_promised(1000, Outage::EtcdStalls)
+        ..Case::longest_promised(5000, Outage::EtcdStalls)
     };
     assert_is_saved(case);
     case.capacity.holdfast.queue = 500;
@@ -112,6 +112,14 @@ fn two_hundred_agents_sit_out_overloaded_servers_and_return_one_by_one() {
     }
     let most = in_each_second.iter().max();
     assert!(most < Some(&case.nodes), "{in_each_second:?}");
+}
+
+#[test]
+fn two_hundred_agents_do_not_bring_down_starved_servers_in_a_rolling_restart() {
+    let result = Case::STARVED_SERVERS.run();
+    assert!(result.unexpected_misses().is_empty(), "{result}");
+    let recovered = result.with_holdfast.servers_recovered_seconds;
+    assert!(recovered.0 < 30.0, "{result}");
 }
 
 #[test]

@@ -21,7 +21,10 @@ struct Fleets {
 pub fn run(report: &Report) -> Result<()> {
     let cases = Case::at_size(5000).chain(Case::at_size(SWEEP_NODES));
     let fleets = Fleets {
-        runs: (cases.chain([Case::OVERLOADED_SERVERS]).map(Case::run)).collect(),
+        runs: (cases
+            .chain([Case::OVERLOADED_SERVERS, Case::STARVED_SERVERS])
+            .map(Case::run))
+        .collect(),
         sweep: Sweep::run(SWEEP_NODES, Outage::EtcdStalls, (33..=57).step_by(2)),
     };
     report.record(&fleets)?;

@@ -10,6 +10,9 @@ use crate::heartbeat::spacing::{Deadline, Outlook, Round};
 use crate::status::{AttemptResult, NotRenewing, RequestKind};
 use crate::time::{Now, Span, Uptime};
 
+/// Twice Kubernetes' objective for the latency of a write.
+const SLOW_ANSWER: Duration = Duration::from_secs(2);
+
 impl Heartbeat {
     pub(super) fn act(&mut self, now: Now, actions: &mut Vec<Action>) -> Option<Uptime> {
         if self.config.mode == Mode::Disabled {
@@ -61,7 +64,11 @@ impl Heartbeat {
             .filter(|lease| !lease.is_set_back())
             .map(|lease| lease.raised_at + timing.renew_at_age);
         if let Some(due) = due.filter(|due| *due > now.uptime) {
-            self.round = None;
+            if let Some(round) = self.round.take() {
+                let turn = self.allowance().retry_gap() * (self.paths().count() as u32 - 1);
+                let dragged = now.uptime.since(round.started) > turn + SLOW_ANSWER;
+                self.adaptation.round_ended(now.uptime, dragged);
+            }
             self.paths.start_from_the_best();
             return Some(due.max(self.free_at()));
         }

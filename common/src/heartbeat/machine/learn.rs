@@ -79,8 +79,9 @@ impl Heartbeat {
 
     fn discover(&mut self, now: Uptime, endpoints: Vec<Endpoint>) {
         self.paths.discover(endpoints, &self.api, &mut self.rng);
+        // A new path is worth a try, and the store may have shortened the gap.
         let gap = self.allowance().retry_gap();
-        if let Some(round) = self.round.as_mut().filter(|_| self.paths.any_untried(now)) {
+        if let Some(round) = &mut self.round {
             round.next = round.next.min(now + gap);
         }
     }

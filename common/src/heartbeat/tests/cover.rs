@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 
 use super::rig::*;
-use crate::heartbeat::{Event, Memory};
+use crate::heartbeat::{Event, Memory, Notice};
 use crate::status::NotRenewing;
 use crate::time::BootId;
 
@@ -83,4 +83,20 @@ fn a_pass_that_nobody_asked_for_opens_no_gate() {
     rig.tell(Event::KubeletChecked(Ok(())));
     rig.run_until(6.0);
     assert!(rig.renewals.is_empty());
+}
+
+#[test]
+fn a_flapping_health_check_is_told_once() {
+    let mut rig = Rig::new("");
+    for flap in 0..10 {
+        rig.kubelet_health = Err("no answer in 2s".into());
+        rig.run_in_calm(1);
+        rig.kubelet_health = Ok(());
+        rig.run_in_calm(1);
+        assert_eq!(rig.status().not_renewing, None, "{flap}");
+    }
+    let stopped = Notice::Stopped(NotRenewing::KubeletUnhealthy);
+    assert_eq!(rig.notices, std::slice::from_ref(&stopped));
+    rig.run_in_calm(3);
+    assert_eq!(rig.notices, [stopped, Notice::Resumed]);
 }

@@ -122,6 +122,36 @@ fn an_attempt_ends_before_a_servers_queue_would_turn_it_away() {
     }
 }
 
+#[test]
+fn one_slow_renewal_changes_nothing_but_two_in_a_row_drop_the_extra_write() {
+    let mut rig = Rig::new("");
+    for (is_slow, pace) in [
+        (true, Pace::Configured),
+        (false, Pace::Configured),
+        (true, Pace::Configured),
+        (true, Pace::Throttled),
+    ] {
+        rig.other_servers = if is_slow {
+            Server::Stalled
+        } else {
+            Server::Working
+        };
+        rig.run_until(rig.seconds() + 10.0);
+        rig.other_servers = Server::Working;
+        rig.kubelet_writes();
+        assert_eq!(rig.status().timing.pace, pace);
+    }
+}
+
+#[test]
+fn retries_are_in_proportion_to_the_cluster() {
+    let gap = |nodes| Allowance::among(Some(nodes)).retry_gap().as_millis();
+    assert_eq!(
+        [10, 50, 200, 3000, 5000].map(gap),
+        [250, 1000, 4000, 4000, 6666]
+    );
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 

@@ -12,7 +12,7 @@ const FLEET_REQUESTS_IN_WINDOW: u32 = 20_000;
 const MOST_REQUESTS_IN_WINDOW: u32 = 40;
 const MOST_IN_FLIGHT: usize = 6;
 /// What an agent takes the cluster to be until it has counted.
-const ASSUMED_NODES: u32 = 1000;
+pub const ASSUMED_NODES: u32 = 1000;
 
 fn share_of_budget(nodes: u32) -> usize {
     (FLEET_REQUESTS_IN_WINDOW / nodes).min(MOST_REQUESTS_IN_WINDOW) as usize

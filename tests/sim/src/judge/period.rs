@@ -4,13 +4,14 @@ use std::ops::Range;
 use std::time::Duration;
 
 use holdfast_common::config::{HeartbeatConfig, Mode};
-use holdfast_common::status::Writer;
+use holdfast_common::status::{Pace, Writer};
 
-use crate::journal::{Entry, Kind, Reply};
+use super::limits::ASSUMED_NODES;
+use crate::journal::Entry;
 use crate::scenario::{Ailment, Fault, Reach, Trouble};
 use crate::{Journal, Scenario, Time, millis, secs};
 
-/// An agent drops its extra write for 5 minutes after two 429s, which may be a minute apart.
+/// An agent drops its extra write for 5 minutes, from up to a minute after the trouble.
 const THROTTLING_LINGERS: Duration = secs(6 * 60);
 /// A watch that works has told of a write by then.
 const NEWS_TAKES: Duration = millis(100);
@@ -72,10 +73,10 @@ impl<'a> Period<'a> {
     }
 
     /// Only the wall clock dates a kubelet's write, so it must not step before the agent has seen
-    /// that write, or before an agent that starts in this period has.
+    /// that write. An agent that restarts must see it anew.
     fn can_be_dated(&self, write: usize) -> bool {
         let mut entries = self.journal.entries.iter();
-        let seen = entries.find(|(_, entry)| *entry == Entry::AgentSaw { write });
+        let seen = entries.rfind(|(_, entry)| *entry == Entry::AgentSaw { write });
         let seen = seen.filter(|_| !self.agent_restarts());
         let undated = self.journal.writes[write].sent_at..seen.map_or(self.until, |(at, _)| *at);
         self.journal.writes[write].writer == Writer::Holdfast
@@ -96,46 +97,53 @@ impl<'a> Period<'a> {
         let handicap = missed + self.turn_round_the_paths() * u32::from(aims_badly);
 
         let fits = |outage: Range<Time>, handicap| {
-            outage.end.saturating_sub(outage.start) + handicap <= self.ride_through()
+            outage.end.saturating_sub(outage.start) + handicap <= self.ride_through(outage.start)
         };
         // While the other servers stay bad, the good one must be found first.
         let through_one = |server| {
             let outage = self.outage(|fault| self.blocks(fault, server));
-            fits(outage, handicap + self.turn_round_the_paths())
+            // If that one failed at first too, the two attempts aimed at the deadline may skip it.
+            let skipped = self.retry_gap() * 2 * u32::from(!outage.is_empty());
+            fits(outage, handicap + self.turn_round_the_paths() + skipped)
         };
         let is_calm = outage.start == self.until;
         is_calm || fits(outage, handicap) || (0..self.scenario.servers).any(through_one)
     }
 
-    fn ride_through(&self) -> Duration {
+    fn ride_through(&self, when: Time) -> Duration {
         let write_free = self.scenario.grace - secs(13);
         let configured = match self.config.ride_through.fixed() {
             Some(fixed) => fixed.0,
             None if self.scenario.cluster_size > 1000 => write_free,
             None => self.scenario.grace - secs(7),
         };
-        let lately = self.entries(self.from.saturating_sub(THROTTLING_LINGERS)..self.until);
-        let throttles = lately.filter(|entry| {
-            matches!(
-                entry,
-                Entry::AgentGot {
-                    request: Kind::Read | Kind::Renew,
-                    reply: Reply::Throttled(_),
-                    ..
-                }
-            )
+        // An agent may slow down for the servers' sake, if it says so and they have had trouble.
+        let mut latest_first = self.entries(Time::ZERO..when.max(self.from)).rev();
+        let pace =
+            latest_first.find(|it| matches!(it, Entry::AgentStarted | Entry::AgentChangedPace(_)));
+        let had_trouble = self.scenario.faults.iter().any(|fault| {
+            aftermath(fault.trouble).is_some()
+                && fault.touches(self.from.saturating_sub(THROTTLING_LINGERS), self.from)
         });
-        if throttles.count() >= 2 {
+        if had_trouble && pace == Some(Entry::AgentChangedPace(Pace::Throttled)) {
             configured.min(write_free)
         } else {
             configured
         }
     }
 
-    /// Attempts are up to 1.6 s apart for each 1,000 nodes.
     fn turn_round_the_paths(&self) -> Duration {
-        let gap = (millis(1600) * self.scenario.cluster_size / 1000).max(millis(300));
-        (gap * (self.scenario.servers as u32 + 1)).max(secs(1))
+        (self.retry_gap() * (self.scenario.servers as u32 + 1)).max(secs(1))
+    }
+
+    /// With the longest jitter.
+    fn retry_gap(&self) -> Duration {
+        let mut nodes = self.scenario.cluster_size;
+        if !self.holds_throughout(Entry::AgentKnowsCluster) {
+            nodes = nodes.max(ASSUMED_NODES);
+        }
+        let gap = secs(4).clamp(secs(nodes.into()) / 750, secs(nodes.into()) / 50);
+        gap.max(millis(250)).mul_f64(1.2)
     }
 
     /// From the first moment of the period that these faults spoil to the last.

@@ -271,6 +271,9 @@ impl World<'_> {
             Action::Report(Notice::OutageEnded(outage)) if outage.renewals > 0 => {
                 self.post_event(node);
             }
+            Action::Report(Notice::PaceChanged(pace)) => {
+                self.note(node, Entry::AgentChangedPace(pace));
+            }
             Action::Report(_) => {}
         }
     }

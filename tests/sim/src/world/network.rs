@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::World;
 use super::agenda::Step;
 use super::errands::Errand;
-use super::server::{Admission, HANDSHAKE_COST, LONGEST_BACKLOG, Level, READ_COST, WRITE_COST};
+use super::server::{Admission, LONGEST_BACKLOG, Level, READ_COST, WRITE_COST};
 use crate::journal::{Path, Reply};
 use crate::scenario::{Ailment, Reach, Servers, Trouble};
 use crate::{Time, between, millis, secs};
@@ -178,7 +178,8 @@ impl World<'_> {
             _ if self.ails(server, Ailment::Down) => self.deliver(id, Reply::Failed),
             Stage::Dialling => {
                 // The server does its part of a handshake even for a client that has left.
-                let wait = self.servers[server].work(self.now, HANDSHAKE_COST) + self.hop() * 4;
+                let cost = Duration::from_micros(self.scenario.capacity.handshake_micros);
+                let wait = self.servers[server].work(self.now, cost) + self.hop() * 4;
                 if self.calls[&id].is_abandoned {
                     self.calls.remove(&id);
                 } else {
@@ -251,12 +252,13 @@ impl World<'_> {
     }
 
     fn run_call(&mut self, id: CallId) {
+        let wasted = self.scenario.capacity.abandoned_write_micros;
         let call = self.call_mut(id);
         call.has_seat = true;
         let cost = match call.operation {
-            // A write that is cancelled as soon as it runs does little more than a read.
-            Operation::Write { .. } if !call.is_abandoned => WRITE_COST,
-            _ => READ_COST,
+            Operation::Write { .. } if call.is_abandoned => Duration::from_micros(wasted),
+            Operation::Write { .. } => WRITE_COST,
+            Operation::Read | Operation::Watch => READ_COST,
         };
         let server = call.connection.server;
         let wait = self.servers[server].work(self.now, cost) + self.slowness(id);

@@ -8,7 +8,6 @@ use crate::scenario::{Capacity, PriorityLevel};
 use crate::{Time, secs};
 
 // Processor time, as kube-apiserver 1.34 spent it on one request after another in the lab.
-pub const HANDSHAKE_COST: Duration = Duration::from_micros(2100);
 pub const READ_COST: Duration = Duration::from_micros(1400);
 pub const WRITE_COST: Duration = Duration::from_micros(3400);
 
@@ -17,7 +16,7 @@ pub const LONGEST_BACKLOG: u32 = 4096;
 
 #[derive(Clone)]
 pub struct Server {
-    cores: u32,
+    cores: f64,
     busy_until: Time,
     /// Connections that wait to be accepted while the link stalls.
     pub backlog: u32,
@@ -41,8 +40,8 @@ impl Server {
     /// Takes on work, in order of arrival, and returns how long it will be until that is done.
     pub fn work(&mut self, now: Time, cost: Duration) -> Duration {
         let starts = self.busy_until.max(now);
-        self.busy_until = starts + cost / self.cores;
-        starts - now + cost
+        self.busy_until = starts + cost.div_f64(self.cores);
+        self.busy_until.max(starts + cost) - now
     }
 
     pub fn restart(&mut self, now: Time, capacity: Capacity) {
