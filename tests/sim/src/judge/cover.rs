@@ -54,9 +54,12 @@ pub fn ends(scenario: &Scenario, journal: &Journal) -> Result<(), Violation> {
             continue;
         }
         // After a clock step, a write that the agent did not see land can be dated only by when
-        // it was found. The first renewal puts that date on the Lease, for good.
-        let first_renewal =
-            (journal.writes.get(index + 1).filter(|it| it.at <= at)).map_or(at, |it| it.sent_at);
+        // it was found. The first renewal that it sees on the Lease fixes that date for good.
+        let has_seen_one = journal.entries.iter().any(|&(seen_at, entry)| {
+            seen_at <= at && matches!(entry, Entry::AgentSaw { write } if write > index)
+        });
+        let first_renewal = journal.writes.get(index + 1).filter(|_| has_seen_one);
+        let first_renewal = first_renewal.map_or(at, |it| it.sent_at);
         let clock_stepped = scenario.clock_steps_in(last.sent_at..first_renewal);
         if !clock_stepped || at > first_renewal + config.max_cover.0 {
             let what = format!("a renewal was sent {:?} after the kubelet's", at - last.at);
