@@ -387,7 +387,8 @@ spec:
       queuing:
         queues: 1
         handSize: 1
-        queueLengthLimit: 500
+        # Room for one request from each node of the largest cluster: a refusal would add a wait.
+        queueLengthLimit: 5000
 ---
 # Source: holdfast/templates/policy.yaml
 apiVersion: admissionregistration.k8s.io/v1

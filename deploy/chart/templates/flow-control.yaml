@@ -13,7 +13,8 @@ spec:
       queuing:
         queues: 1
         handSize: 1
-        queueLengthLimit: 500
+        # Room for one request from each node of the largest cluster: a refusal would add a wait.
+        queueLengthLimit: 5000
 ---
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
