@@ -79,7 +79,9 @@ impl fmt::Display for Pace {
             Self::Careful => {
                 "earlier than configured, since a recent outage used over half the grace period"
             }
-            Self::Throttled => "later than configured, since API servers asked to slow down",
+            Self::Throttled => {
+                "later than configured, since API servers were slow or asked to slow down"
+            }
         })
     }
 }
