@@ -8,6 +8,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::Result;
+use futures::future;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -101,7 +102,7 @@ async fn read(leases: &Api<Lease>, name: &str) -> Lease {
 
 async fn answer_health_checks(listener: TcpListener) {
     while let Ok((stream, _)) = listener.accept().await {
-        let ok = service_fn(async |_| Ok::<_, Infallible>(http::Response::new("ok".to_owned())));
+        let ok = service_fn(|_| future::ok::<_, Infallible>(http::Response::new("ok".to_owned())));
         tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), ok));
     }
 }

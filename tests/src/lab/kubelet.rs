@@ -2,6 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
@@ -178,8 +179,22 @@ impl Kubelet {
 }
 
 fn spawn(site: &Site, name: &str, flags: &[String]) -> Result<Process> {
-    let mut command = Program::Kubelet.command()?;
-    command.args(flags);
+    // Whatever its root directory, a kubelet binds a socket in /var/lib/kubelet, and exits if
+    // another is just doing so. Its mounts elsewhere must still reach containerd.
+    const WITH_OWN_SOCKETS: &str = r#"set -e
+        "$0" mount --make-private /var/lib
+        "$0" mkdir -p /var/lib/kubelet
+        "$0" mount -t tmpfs tmpfs /var/lib/kubelet
+        exec "$@""#;
+    let busybox = Program::Busybox.path()?;
+    let mut command = Command::new("unshare");
+    command
+        .args(["--mount", "--propagation=unchanged"])
+        .arg(&busybox)
+        .args(["sh", "-c", WITH_OWN_SOCKETS])
+        .arg(&busybox)
+        .arg(Program::Kubelet.path()?)
+        .args(flags);
     site.spawn(Role::Cluster, &format!("kubelet-{name}"), command)
 }
 

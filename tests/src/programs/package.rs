@@ -196,7 +196,7 @@ fn prometheus(version: &'static str) -> Package {
     }
 }
 
-/// Any static build will do, since the lab needs only its `ip`, `sh` and `sleep`.
+/// Any static build will do, since the lab needs only its usual commands.
 fn busybox() -> Package {
     Package {
         name: "busybox",
