@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use holdfast_tests::lab::{self, Signal};
 use holdfast_tests::programs::Program;
 use nix::sys::signal::{kill, killpg};
@@ -99,7 +99,9 @@ fn assert_leaves_nothing(
             Ok(())
         });
     }
-    let mut command = Command::new(env::current_exe()?);
+    // A script's background job ignores SIGINT, and so would all that it starts.
+    let mut command = Command::new("env");
+    command.arg("--default-signal=INT").arg(env::current_exe()?);
     let mut owner = as_owner(&mut command)
         .process_group(0)
         .stdout(Stdio::piped())
@@ -113,15 +115,15 @@ fn assert_leaves_nothing(
         .context("no sandbox came up")?;
 
     outside(Pid::from_raw(owner.id() as i32))?;
-    assert!(!owner.wait()?.success());
     let deadline = Instant::now() + PATIENCE;
-    while processes_marked(&mark()) > 0 {
-        assert!(
-            Instant::now() < deadline,
-            "processes outlived the sandbox's owner"
-        );
+    while owner.try_wait()?.is_none() || processes_marked(&mark()) > 0 {
+        if Instant::now() > deadline {
+            owner.kill()?;
+            bail!("the sandbox's owner, or a process in the sandbox, still runs");
+        }
         thread::sleep(Duration::from_millis(20));
     }
+    assert!(!owner.wait()?.success());
     assert!(!Path::new(&directory).exists());
     Ok(())
 }
