@@ -1,11 +1,11 @@
-//! Certificates and keys. All are ECDSA, which costs next to nothing to generate.
+//! Certificates and keys.
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, DnType,
-    ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose,
+    ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
 };
 use rustls::pki_types::PrivateKeyDer;
 use tokio_rustls::TlsAcceptor;
@@ -24,6 +24,12 @@ pub struct Credential {
     pub key: KeyPair,
 }
 
+/// P-256 is quick to generate, unlike RSA. With rcgen's default, P-384, handshakes cost several
+/// times what they do in a usual cluster.
+pub fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?)
+}
+
 impl Authority {
     pub fn new(name: &str) -> Result<Self> {
         let mut params = CertificateParams::default();
@@ -33,10 +39,7 @@ impl Authority {
             KeyUsagePurpose::KeyCertSign,
             KeyUsagePurpose::DigitalSignature,
         ];
-        Ok(Self(CertifiedIssuer::self_signed(
-            params,
-            KeyPair::generate()?,
-        )?))
+        Ok(Self(CertifiedIssuer::self_signed(params, new_key()?)?))
     }
 
     pub fn pem(&self) -> String {
@@ -66,7 +69,7 @@ impl Authority {
         purpose: ExtendedKeyUsagePurpose,
     ) -> Result<Credential> {
         params.extended_key_usages = vec![purpose];
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Credential {
             certificate: params.signed_by(&key, &self.0)?,
             key,

@@ -9,13 +9,12 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
-use rcgen::KeyPair;
 use tokio_rustls::TlsAcceptor;
 
 use super::addresses::Addresses;
 use super::link::Link;
 use super::logs::Role;
-use super::pki::{Authority, Ca};
+use super::pki::{Authority, Ca, new_key};
 use super::process::Process;
 use super::sandbox;
 
@@ -71,7 +70,7 @@ impl Site {
             .chain(ips)
             .collect();
         let serving = first_ca.server(names.clone())?;
-        let token_key = KeyPair::generate()?;
+        let token_key = new_key()?;
         let save = |name: &str, pem: String| write(directory.join("keys").join(name), pem);
         let keys = KeyFiles {
             ca_bundle: save("ca.crt", first_ca.pem() + &second_ca.pem())?,
