@@ -75,7 +75,9 @@ impl Driver {
                 Some(event) = self.watch.next() => event,
                 (attempt, path, outcome) = first_reply(&mut self.attempts) => {
                     // Behind a balancer, a new connection may reach another server.
-                    self.connections.keep_only(|other| *other != path || !matches!(outcome, Outcome::Failed(_)));
+                    if matches!(outcome, Outcome::Failed(_)) {
+                        self.connections.hang_up(&path);
+                    }
                     Event::Replied { attempt, outcome }
                 }
                 Some(event) = inbox.recv() => event,
