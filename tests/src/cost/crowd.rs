@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use holdfast_common::config::{Auto, Config, PlainHttpUrl};
+use holdfast_common::config::{Auto, Config, HeartbeatConfig, PlainHttpUrl};
 use holdfast_common::time::{Seconds, Span};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde::Serialize;
@@ -17,7 +17,13 @@ use crate::agent::{Agent, lab_of};
 use crate::heartbeat::Fault;
 use crate::lab::{Lab, Timers};
 
-const NODES: usize = 200;
+/// Two cores barely carry 200 nodes, so the last run shows what more headroom changes.
+const RUNS: [(usize, Setting); 4] = [
+    (200, Setting::KubeletAlone),
+    (200, Setting::Default),
+    (200, Setting::WriteFree),
+    (100, Setting::Default),
+];
 const SETTLE: Duration = Duration::from_secs(25);
 const CALM: Duration = Duration::from_secs(60);
 const WRITE_FREE_SECONDS: u64 = 37;
@@ -36,6 +42,7 @@ pub struct Crowd(Vec<Run>);
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Run {
+    nodes: usize,
     setting: Setting,
     /// In calm, per node and minute, as is the next.
     requests: f64,
@@ -49,6 +56,8 @@ struct Run {
 #[serde(rename_all = "camelCase")]
 struct Damage {
     longest_silence_seconds: Seconds,
+    /// Silent for longer than the grace period, whether or not the controller caught it.
+    past_grace: usize,
     not_ready: usize,
 }
 
@@ -58,9 +67,9 @@ impl Crowd {
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
         let mut runs = Vec::new();
-        for setting in [Setting::KubeletAlone, Setting::Default, Setting::WriteFree] {
-            println!("{NODES} nodes: {setting}");
-            runs.push(Run::measure(setting).await?);
+        for (nodes, setting) in RUNS {
+            println!("{nodes} nodes: {setting}");
+            runs.push(Run::measure(nodes, setting).await?);
         }
         Ok(Self(runs))
     }
@@ -83,9 +92,9 @@ fn node_name(index: usize) -> String {
 }
 
 impl Run {
-    async fn measure(setting: Setting) -> Result<Self> {
+    async fn measure(nodes: usize, setting: Setting) -> Result<Self> {
         let lab = &lab_of(3, Timers::DEFAULT).await?;
-        let starting = stream::iter(0..NODES).map(|index| start_node(lab, index, setting));
+        let starting = stream::iter(0..nodes).map(|index| start_node(lab, index, setting));
         let _kubelets: Vec<_> = starting.buffer_unordered(4).try_collect().await?;
         sleep(SETTLE).await;
 
@@ -98,13 +107,13 @@ impl Run {
         let began = Instant::now();
         sleep(CALM).await;
         let after = totals().await?;
-        let node_minutes = NODES as f64 * began.elapsed().as_secs_f64() / 60.0;
+        let node_minutes = nodes as f64 * began.elapsed().as_secs_f64() / 60.0;
 
         let began = Instant::now();
         for server in lab.servers() {
             server.restart().await?;
         }
-        let rolling_restart = Damage::since(began, lab).await;
+        let rolling_restart = Damage::since(began, lab, nodes).await;
 
         // The write-free setting promises no more than this.
         let seconds = match setting {
@@ -114,12 +123,13 @@ impl Run {
         let began = Instant::now();
         Fault::AllServersLoseEtcd { seconds }.inflict(lab).await;
         Ok(Self {
+            nodes,
             setting,
             requests: (after.0 - before.0) / node_minutes,
             etcd_writes: (after.1 - before.1) / node_minutes,
             rolling_restart,
             stall_seconds: seconds,
-            stall: Damage::since(began, lab).await,
+            stall: Damage::since(began, lab, nodes).await,
         })
     }
 }
@@ -142,12 +152,15 @@ async fn start_node(lab: &Lab, index: usize, setting: Setting) -> Result<StandIn
 
 impl Damage {
     /// Waits for the aftermath first.
-    async fn since(began: Instant, lab: &Lab) -> Self {
+    async fn since(began: Instant, lab: &Lab, nodes: usize) -> Self {
         sleep(SETTLE).await;
-        let (observer, nodes) = (lab.observer(), || (0..NODES).map(node_name));
+        let (observer, nodes) = (lab.observer(), || (0..nodes).map(node_name));
         let silences = nodes().map(|node| observer.longest_silence(&node, began));
         Self {
-            longest_silence_seconds: silences.max().unwrap_or_default().into(),
+            longest_silence_seconds: silences.clone().max().unwrap_or_default().into(),
+            past_grace: silences
+                .filter(|it| *it > HeartbeatConfig::USUAL_GRACE)
+                .count(),
             not_ready: nodes()
                 .filter_map(|node| observer.not_ready_at(&node, began))
                 .count(),
@@ -157,7 +170,7 @@ impl Damage {
 
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
+        f.write_str(match self {
             Self::KubeletAlone => "kubelets alone",
             Self::Default => "Holdfast, default",
             Self::WriteFree => "Holdfast, write-free",
@@ -168,7 +181,11 @@ impl fmt::Display for Setting {
 impl fmt::Display for Damage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let silence = self.longest_silence_seconds.0;
-        write!(f, "{silence:.1} s silent, {} NotReady", self.not_ready)
+        write!(
+            f,
+            "{silence:.1} s silent, {} past the grace period, {} NotReady",
+            self.past_grace, self.not_ready
+        )
     }
 }
 
@@ -177,12 +194,14 @@ impl fmt::Display for Crowd {
         self.0.iter().try_for_each(|run| {
             writeln!(
                 f,
-                "{:<21}in calm, per node and minute: {:.1} requests, {:.1} etcd writes\n\
-                 {:<21}rolling restart: {}; stall of {} s: {}",
+                "{} nodes: {}\n  \
+                 in calm, per node and minute: {:.1} requests, {:.1} etcd writes\n  \
+                 rolling restart: {}\n  \
+                 stall of {} s: {}",
+                run.nodes,
                 run.setting,
                 run.requests,
                 run.etcd_writes,
-                "",
                 run.rolling_restart,
                 run.stall_seconds,
                 run.stall

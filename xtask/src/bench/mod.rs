@@ -30,7 +30,7 @@ enum Part {
     Footprint,
     /// Memory and requests in a cluster ten times as large (4 minutes)
     Growth,
-    /// 200 agents through a rolling restart and a stall (12 minutes)
+    /// 200 agents through a rolling restart and a stall (16 minutes)
     Crowd,
     /// Simulated fleets of up to 5,000 nodes, and the share lost by outage length (4 minutes)
     Fleet,
