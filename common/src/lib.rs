@@ -3,6 +3,7 @@
 //! Time, randomness and replies come in as arguments, and actions go out as values. Nothing here
 //! reads a clock or does I/O, so the simulator runs the very code that the agent runs.
 
+pub mod client;
 pub mod config;
 pub mod doctor;
 pub mod drain;
