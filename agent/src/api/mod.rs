@@ -3,8 +3,9 @@
 mod connections;
 mod credentials;
 mod operator;
-mod reply;
+pub(crate) mod reply;
 mod route;
+pub(crate) mod watch;
 
 pub use self::connections::Connections;
 pub use self::credentials::{CredentialSource, Credentials};
