@@ -8,6 +8,7 @@ pub mod config;
 pub mod doctor;
 pub mod drain;
 pub mod heartbeat;
+pub mod k8s;
 pub mod retry;
 pub mod status;
 pub mod text;

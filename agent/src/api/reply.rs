@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use bytes::{Bytes, BytesMut};
 use holdfast_common::heartbeat::Failure;
-use holdfast_common::retry::FailureClass;
+use holdfast_common::k8s::{ApiError, Cause};
 use holdfast_common::text::clipped;
 use http::Response;
 use http::header::RETRY_AFTER;
@@ -44,65 +44,117 @@ pub struct Refusal {
     pub reason: String,
 }
 
-impl From<anyhow::Error> for Refusal {
-    fn from(error: anyhow::Error) -> Self {
+impl From<ApiError> for Refusal {
+    fn from(error: ApiError) -> Self {
         Self {
-            failure: Failure::try_again(describe(error.as_ref())),
-            reason: String::new(),
+            reason: error.reason.clone(),
+            failure: error.into(),
         }
     }
 }
 
-impl Refusal {
-    fn of_status(status: Status, retry_after: Option<Duration>) -> Self {
-        let causes = status
-            .details
-            .iter()
-            .flat_map(|details| &details.causes)
-            .map(|cause| cause.reason.as_str());
-        let class = FailureClass::of_api_reply(status.code, causes);
-        let message = format!(
-            "HTTP {}: {}",
-            status.code,
-            clipped(status.message.trim(), 300)
-        );
-        Self {
-            failure: Failure {
-                class,
-                retry_after,
-                message,
-            },
-            reason: status.reason,
-        }
+impl From<anyhow::Error> for Refusal {
+    fn from(error: anyhow::Error) -> Self {
+        no_reply(error).into()
     }
+}
+
+/// The error of a call whose reply did not come, or cannot be read.
+pub(crate) fn no_reply(error: impl Into<anyhow::Error>) -> ApiError {
+    ApiError::without_reply(describe(error.into().as_ref()))
+}
+
+fn of_status(status: Status) -> ApiError {
+    let (causes, seconds) = status
+        .details
+        .map(|details| (details.causes, details.retry_after_seconds))
+        .unwrap_or_default();
+    let causes = causes.into_iter().map(|cause| Cause {
+        reason: cause.reason,
+        message: cause.message,
+    });
+    let continue_token = status.metadata.and_then(|list| list.continue_);
+    ApiError {
+        code: Some(status.code),
+        reason: status.reason,
+        message: status.message.trim().into(),
+        causes: causes.collect(),
+        retry_after: (seconds > 0).then(|| Duration::from_secs(seconds.into())),
+        continue_token: continue_token.filter(|token| !token.is_empty()),
+    }
+}
+
+/// The body of a 2xx reply. Any other reply is a refusal, and is parsed here alone.
+pub(crate) async fn accepted<B: Body<Error: Error + Send + Sync + 'static>>(
+    response: Response<B>,
+) -> Result<B, ApiError> {
+    let (head, body) = response.into_parts();
+    if head.status.is_success() {
+        return Ok(body);
+    }
+    // The code and the wait hold even if the body breaks off.
+    let body = read_body(body).await;
+    let body = body.unwrap_or_else(|error| error.to_string().into());
+    // Flow control answers in plain text, and proxies in any format.
+    let error = match serde_json::from_slice::<Status>(&body) {
+        Ok(status) if !(status.reason.is_empty() && status.message.is_empty()) => of_status(status),
+        _ => ApiError::without_reply(String::from_utf8_lossy(&body).trim()),
+    };
+    let seconds = head
+        .headers
+        .get(RETRY_AFTER)
+        .and_then(|value| value.to_str().ok()?.trim().parse().ok());
+    Err(ApiError {
+        code: Some(head.status.as_u16()),
+        retry_after: error.retry_after.max(seconds.map(Duration::from_secs)),
+        ..error
+    })
 }
 
 /// The body of a 2xx reply.
 pub async fn successful<B: Body<Error: Error + Send + Sync + 'static>>(
     response: Response<B>,
 ) -> Result<B, Refusal> {
-    let (head, body) = response.into_parts();
-    if head.status.is_success() {
-        return Ok(body);
-    }
-    let seconds = head
-        .headers
-        .get(RETRY_AFTER)
-        .and_then(|value| value.to_str().ok()?.trim().parse().ok());
-    let body = read_body(body).await?;
-    // Flow control and proxies answer in plain text.
-    let plain = |_| Status {
-        message: String::from_utf8_lossy(&body).into_owned(),
-        ..Status::default()
-    };
-    let status = Status {
-        code: head.status.as_u16(),
-        ..serde_json::from_slice(&body).unwrap_or_else(plain)
-    };
-    Err(Refusal::of_status(status, seconds.map(Duration::from_secs)))
+    Ok(accepted(response).await?)
 }
 
-/// The body of a watch on one object.
+/// The one object that a call returns.
+pub(crate) async fn json<T, B>(
+    response: impl Future<Output = anyhow::Result<Response<B>>>,
+) -> Result<T, ApiError>
+where
+    T: DeserializeOwned,
+    B: Body<Error: Error + Send + Sync + 'static>,
+{
+    let body = accepted(response.await.map_err(no_reply)?).await?;
+    parse(&read_body(body).await.map_err(no_reply)?)
+}
+
+/// As [`json`], for a list, which may be larger than any one object.
+pub(crate) async fn json_list<T, B>(
+    response: impl Future<Output = anyhow::Result<Response<B>>>,
+) -> Result<T, ApiError>
+where
+    T: DeserializeOwned,
+    B: Body<Error: Error + Send + Sync + 'static>,
+{
+    let body = accepted(response.await.map_err(no_reply)?).await?;
+    parse(&body.collect().await.map_err(no_reply)?.to_bytes())
+}
+
+fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, ApiError> {
+    serde_json::from_slice(json)
+        .map_err(|error| no_reply(anyhow!("cannot parse the reply: {error}")))
+}
+
+/// One line of a watch.
+pub(super) enum Change<T> {
+    Changed(T),
+    Deleted(T),
+    Bookmark(String),
+}
+
+/// The body of a watch.
 pub struct WatchEvents<B> {
     body: B,
     unread: BytesMut,
@@ -110,25 +162,40 @@ pub struct WatchEvents<B> {
 
 impl<B: Body<Data = Bytes, Error: Error + Send + Sync + 'static> + Unpin> WatchEvents<B> {
     pub async fn of(response: Response<B>) -> Result<Self, Refusal> {
-        Ok(Self {
-            body: successful(response).await?,
-            unread: BytesMut::new(),
-        })
+        Ok(Self::open(response).await?)
     }
 
     /// The next state of the object, which is `None` once it is deleted. Nothing after the end.
     pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<Option<T>>, Refusal> {
-        while let Some(line) = self.next_line().await? {
-            match serde_json::from_slice(&line).map_err(anyhow::Error::from)? {
-                WatchEvent::Added(object) | WatchEvent::Modified(object) => {
-                    return Ok(Some(Some(object)));
-                }
-                WatchEvent::Deleted(_) => return Ok(Some(None)),
-                WatchEvent::Error(status) => return Err(Refusal::of_status(*status, None)),
-                WatchEvent::Bookmark(_) => {}
+        loop {
+            match self.next_change().await? {
+                Some(Change::Changed(object)) => return Ok(Some(Some(object))),
+                Some(Change::Deleted(_)) => return Ok(Some(None)),
+                Some(Change::Bookmark(_)) => {}
+                None => return Ok(None),
             }
         }
-        Ok(None)
+    }
+
+    pub(super) async fn open(response: Response<B>) -> Result<Self, ApiError> {
+        Ok(Self {
+            body: accepted(response).await?,
+            unread: BytesMut::new(),
+        })
+    }
+
+    pub(super) async fn next_change<T: DeserializeOwned>(
+        &mut self,
+    ) -> Result<Option<Change<T>>, ApiError> {
+        let Some(line) = self.next_line().await.map_err(no_reply)? else {
+            return Ok(None);
+        };
+        Ok(Some(match parse(&line)? {
+            WatchEvent::Added(object) | WatchEvent::Modified(object) => Change::Changed(object),
+            WatchEvent::Deleted(object) => Change::Deleted(object),
+            WatchEvent::Bookmark(mark) => Change::Bookmark(mark.metadata.resource_version),
+            WatchEvent::Error(status) => return Err(of_status(*status)),
+        }))
     }
 
     async fn next_line(&mut self) -> anyhow::Result<Option<BytesMut>> {
@@ -151,6 +218,7 @@ impl<B: Body<Data = Bytes, Error: Error + Send + Sync + 'static> + Unpin> WatchE
 
 #[cfg(test)]
 mod tests {
+    use holdfast_common::retry::FailureClass;
     use http_body_util::Full;
 
     use super::*;
@@ -195,6 +263,41 @@ mod tests {
                 .reason,
             "NotFound"
         );
+    }
+
+    #[tokio::test]
+    async fn a_status_keeps_its_reason_causes_token_and_the_longer_wait() {
+        let body = r#"{"reason":"Expired","message":"old","metadata":{"continue":"next"},
+            "details":{"retryAfterSeconds":9,"causes":[{"reason":"Why","message":"so"}]}}"#;
+        let expected = ApiError {
+            code: Some(410),
+            reason: "Expired".into(),
+            message: "old".into(),
+            causes: vec![Cause {
+                reason: "Why".into(),
+                message: "so".into(),
+            }],
+            retry_after: Some(Duration::from_secs(9)),
+            continue_token: Some("next".into()),
+        };
+        assert_eq!(accepted(reply(410, body)).await.unwrap_err(), expected);
+    }
+
+    #[tokio::test]
+    async fn json_that_is_no_status_is_kept_as_text() {
+        let error = accepted(reply(502, r#"{"error":"no backend"}"#)).await;
+        let expected = r#"{"error":"no backend"} (HTTP 502)"#;
+        assert_eq!(error.unwrap_err().to_string(), expected);
+    }
+
+    #[tokio::test]
+    async fn only_a_list_may_be_larger_than_an_object() {
+        let large = async || {
+            let body = format!("{}1", " ".repeat(LARGEST_OBJECT));
+            Ok(Response::new(Full::<Bytes>::from(body)))
+        };
+        assert_eq!(json::<u8, _>(large()).await.unwrap_err().code, None);
+        assert_eq!(json_list(large()).await, Ok(1));
     }
 
     #[tokio::test]

@@ -282,5 +282,6 @@ pub fn refusal(status: Status) -> Failure {
         message: status.message,
         causes: causes.collect(),
         retry_after: (seconds > 0).then(|| Duration::from_secs(seconds.into())),
+        ..Failure::default()
     }
 }

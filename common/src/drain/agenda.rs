@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::call::{Action, Answer, Call, CallId, Failure, Notice};
+use super::call::{Action, Answer, Call, CallId, Notice};
+use crate::k8s::ApiError;
 use crate::retry::{Backoff, FailureClass, up_to};
 use crate::time::Uptime;
 
@@ -22,11 +23,11 @@ pub struct Agenda {
     pub actions: Vec<Action>,
     pub wake: Option<Uptime>,
     /// For each kind of call whose latest reply was a failure: that, and when the retry is due.
-    troubles: BTreeMap<&'static str, (Failure, Uptime)>,
+    troubles: BTreeMap<&'static str, (ApiError, Uptime)>,
     last_id: u64,
     in_flight: BTreeMap<CallId, &'static str>,
     /// The reply that caused this step, until its errand takes it.
-    reply: Option<(CallId, &'static str, Result<Answer, Failure>)>,
+    reply: Option<(CallId, &'static str, Result<Answer, ApiError>)>,
     /// While the API servers are in trouble, all ordinary calls back off together.
     quiet_until: Uptime,
     backoff: Backoff,
@@ -54,7 +55,7 @@ impl Agenda {
         self.reply = None;
     }
 
-    pub fn deliver(&mut self, id: CallId, result: Result<Answer, Failure>) {
+    pub fn deliver(&mut self, id: CallId, result: Result<Answer, ApiError>) {
         self.reply = self
             .in_flight
             .remove(&id)
@@ -73,7 +74,7 @@ impl Agenda {
         self.actions.push(Action::Notice(notice));
     }
 
-    pub fn trouble(&mut self, purpose: &'static str, failure: Failure, retry_at: Uptime) {
+    pub fn trouble(&mut self, purpose: &'static str, failure: ApiError, retry_at: Uptime) {
         self.troubles.insert(purpose, (failure, retry_at));
     }
 
@@ -96,7 +97,7 @@ impl Agenda {
     }
 
     /// Holds back every ordinary call, since `failure` was the servers' and not the request's.
-    pub fn spare_the_servers(&mut self, failure: &Failure) {
+    pub fn spare_the_servers(&mut self, failure: &ApiError) {
         if self.quiet_until <= self.now {
             self.quiet_until = self.now + self.backoff.next_wait(&mut self.rng);
         }
@@ -104,7 +105,7 @@ impl Agenda {
     }
 }
 
-pub fn asked_wait(failure: &Failure) -> Duration {
+pub fn asked_wait(failure: &ApiError) -> Duration {
     failure
         .retry_after
         .unwrap_or_default()
@@ -144,12 +145,12 @@ impl Errand {
     }
 
     /// Takes this errand's reply, and leaves the meaning of a failure to the caller.
-    pub fn take(&mut self, agenda: &mut Agenda) -> Option<Result<Answer, Failure>> {
+    pub fn take(&mut self, agenda: &mut Agenda) -> Option<Result<Answer, ApiError>> {
         self.take_with_purpose(agenda).map(|(_, result)| result)
     }
 
     /// Takes this errand's reply. A failure is shown in the status and delays the next call.
-    pub fn reply(&mut self, agenda: &mut Agenda) -> Option<Result<Answer, Failure>> {
+    pub fn reply(&mut self, agenda: &mut Agenda) -> Option<Result<Answer, ApiError>> {
         let (purpose, result) = self.take_with_purpose(agenda)?;
         match &result {
             Ok(_) => {
@@ -171,7 +172,7 @@ impl Errand {
     fn take_with_purpose(
         &mut self,
         agenda: &mut Agenda,
-    ) -> Option<(&'static str, Result<Answer, Failure>)> {
+    ) -> Option<(&'static str, Result<Answer, ApiError>)> {
         let (_, purpose, result) = agenda.reply.take_if(|(id, ..)| self.call == Some(*id))?;
         self.call = None;
         if result.is_ok() {
@@ -180,7 +181,7 @@ impl Errand {
         Some((purpose, result))
     }
 
-    pub fn back_off(&mut self, agenda: &mut Agenda, failure: &Failure) {
+    pub fn back_off(&mut self, agenda: &mut Agenda, failure: &ApiError) {
         let wait = self
             .backoff
             .next_wait(&mut agenda.rng)

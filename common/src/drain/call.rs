@@ -1,6 +1,5 @@
 //! What goes into the drain's state machine, and what comes out.
 
-use std::fmt;
 use std::time::Duration;
 
 use super::budget::Budget;
@@ -13,8 +12,7 @@ use super::pod::{ObjectName, Pod, Uid};
 use super::selector::Selector;
 use super::volume::{Attachment, Volume};
 use crate::config::{Auto, DrainConfig};
-use crate::retry::FailureClass;
-use crate::text::clipped;
+use crate::k8s::ApiError;
 use crate::time::Span;
 
 /// The API server gives up on a write after this long.
@@ -29,7 +27,7 @@ pub enum Event {
     Node(NodeView),
     Pods(PodChange),
     /// Every call gets exactly one reply, a failure at its deadline if need be.
-    Reply(CallId, Result<Answer, Failure>),
+    Reply(CallId, Result<Answer, ApiError>),
 }
 
 /// News from the watch on this node's pods.
@@ -38,7 +36,7 @@ pub enum PodChange {
     Listed(Vec<Pod>),
     Changed(Box<Pod>),
     Deleted(Uid),
-    Interrupted(Failure),
+    Interrupted(ApiError),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -145,60 +143,6 @@ pub enum Answer {
     Attachments(Vec<Attachment>),
     Leases(Vec<LeaseView>),
     Version(String),
-}
-
-#[derive(Clone, Debug, Default, PartialEq, thiserror::Error)]
-pub struct Failure {
-    /// `None` if no reply came.
-    pub code: Option<u16>,
-    pub message: String,
-    pub causes: Vec<Cause>,
-    pub retry_after: Option<Duration>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Cause {
-    pub reason: String,
-    pub message: String,
-}
-
-impl Failure {
-    pub fn without_reply(message: impl ToString) -> Self {
-        Self {
-            message: message.to_string(),
-            ..Self::default()
-        }
-    }
-
-    pub fn with_code(code: u16, message: impl ToString) -> Self {
-        Self {
-            code: Some(code),
-            ..Self::without_reply(message)
-        }
-    }
-
-    pub fn class(&self) -> FailureClass {
-        let reasons = self.causes.iter().map(|cause| cause.reason.as_str());
-        self.code.map_or(FailureClass::TryAgain, |code| {
-            FailureClass::of_api_reply(code, reasons)
-        })
-    }
-
-    pub fn cause(&self, reason: &str) -> Option<&Cause> {
-        self.causes.iter().find(|cause| cause.reason == reason)
-    }
-
-    /// Somebody else changed or removed the object first.
-    pub fn lost_a_race(&self) -> bool {
-        matches!(self.code, Some(404 | 409))
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&clipped(&self.message, 300))?;
-        self.code.map_or(Ok(()), |code| write!(f, " (HTTP {code})"))
-    }
 }
 
 /// Something that happened, for logs, metrics and Events.

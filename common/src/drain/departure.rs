@@ -5,12 +5,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::agenda::{Agenda, Errand, asked_wait};
-use super::call::{Answer, Call, Failure, LONGEST_WRITE, Notice};
+use super::call::{Answer, Call, LONGEST_WRITE, Notice};
 use super::inventory::Inventory;
 use super::pod::{ObjectName, Pod, Uid};
 use super::selector::Selector;
 use super::status::{PodPhase, PodStatus};
 use super::volume::{Mount, Volume};
+use crate::k8s::ApiError;
 use crate::retry::FailureClass;
 use crate::time::Uptime;
 
@@ -85,7 +86,7 @@ enum Verdict {
 }
 
 impl Verdict {
-    fn of(failure: &Failure) -> Self {
+    fn of(failure: &ApiError) -> Self {
         let refused = |kind, waiting_for| {
             Self::Refused(Refusal {
                 kind,
@@ -313,9 +314,9 @@ mod tests {
             reason: reason.into(),
             message: String::new(),
         });
-        Verdict::of(&Failure {
+        Verdict::of(&ApiError {
             causes: cause.into_iter().collect(),
-            ..Failure::with_code(code, message)
+            ..ApiError::with_code(code, message)
         })
     }
 
@@ -363,7 +364,7 @@ mod tests {
         ));
         assert!(matches!(verdict(504, "", None), Verdict::Unknown));
         assert!(matches!(
-            Verdict::of(&Failure::without_reply("reset")),
+            Verdict::of(&ApiError::without_reply("reset")),
             Verdict::Unknown
         ));
     }

@@ -28,9 +28,7 @@ mod volume;
 mod window;
 
 pub use self::budget::{Budget, budget_obstacle};
-pub use self::call::{
-    Action, Answer, Call, CallId, Cause, Event, Failure, Notice, PodChange, scan_allowance,
-};
+pub use self::call::{Action, Answer, Call, CallId, Event, Notice, PodChange, scan_allowance};
 pub use self::cloud::CloudErrorClass;
 pub use self::departure::RefusalKind;
 pub use self::inventory::Inventory;
@@ -51,3 +49,4 @@ pub use self::request::Options;
 pub use self::selector::{Requirement, Selector, Test};
 pub use self::status::{DrainPhase, DrainStatus, PodPhase, PodStatus, Slots};
 pub use self::volume::{Attachment, InTreeDisk, Mount, Volume, VolumeError};
+pub use crate::k8s::{ApiError as Failure, Cause};

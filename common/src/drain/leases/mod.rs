@@ -13,8 +13,9 @@ pub use self::lease::{
 };
 use self::ledger::Ledger;
 use super::agenda::{Agenda, Errand};
-use super::call::{Answer, Call, Failure};
+use super::call::{Answer, Call};
 use super::transfer::Scene;
+use crate::k8s::ApiError;
 use crate::time::Uptime;
 
 const SHORTEST_POLL: Duration = Duration::from_millis(500);
@@ -104,7 +105,7 @@ impl Leases {
         node: &str,
         change: Change,
         sent: Uptime,
-        result: Result<Answer, Failure>,
+        result: Result<Answer, ApiError>,
     ) {
         match (change, result) {
             (Change::Write(write), Ok(Answer::Version(version))) => {

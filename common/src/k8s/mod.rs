@@ -1,0 +1,5 @@
+//! What Kubernetes says, as plain data.
+
+mod error;
+
+pub use self::error::{ApiError, Cause};
