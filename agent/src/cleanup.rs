@@ -1,6 +1,5 @@
 //! `holdfast cleanup`: removes what the agents wrote, which uninstalling leaves behind.
 
-use std::fmt::Debug;
 use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -8,19 +7,24 @@ use std::time::Duration;
 use anyhow::bail;
 use holdfast_common::drain::{CORDON_ANNOTATION, LEASE_LABEL, LeaseId, NODE_ANNOTATIONS};
 use holdfast_common::heartbeat::RENEWAL_ANNOTATION;
+use holdfast_common::k8s::ApiError;
 use holdfast_common::text::printable;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
-use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams};
-use kube::{Api, Client, Resource};
+use kube::api::{DeleteParams, ListParams, ObjectMeta};
+use kube::{Client, Resource};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::api::{ClusterChoice, describe};
+use crate::api::ClusterChoice;
+use crate::objects::{Objects, optional};
+use crate::retry::while_busy;
 
 const PAGE_SIZE: u32 = 500;
 const SILENCE_LIMIT: Duration = Duration::from_secs(30);
+/// For one page or one object. It has room for the longest `Retry-After`.
+const PATIENCE: Duration = Duration::from_secs(120);
 const MOST_CONFLICTS: usize = 5;
 
 #[derive(Debug, clap::Args)]
@@ -60,10 +64,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 /// A running agent needs its annotations and Leases to keep its limits, and would write them again.
 async fn ensure_uninstalled(client: &Client) -> anyhow::Result<()> {
     let ours = ListParams::default().labels("app.kubernetes.io/name=holdfast");
-    match list(&Api::<DaemonSet>::all(client.clone()), ours)
-        .await?
-        .pop()
-    {
+    match list(&Objects::<DaemonSet>::all(client), ours).await?.pop() {
         None => Ok(()),
         Some(found) => bail!(
             "Holdfast still runs in the namespace {}: uninstall it first",
@@ -81,7 +82,7 @@ struct Sweep {
 
 impl Sweep {
     async fn nodes(&mut self) -> anyhow::Result<()> {
-        let nodes = Api::<Node>::all(self.client.clone());
+        let nodes = Objects::<Node>::all(&self.client);
         for node in list(&nodes, ListParams::default()).await? {
             let what = if has(&node, CORDON_ANNOTATION) {
                 "lift the cordon, and remove the annotations"
@@ -90,19 +91,18 @@ impl Sweep {
             } else {
                 continue;
             };
-            let work = clean_node(&nodes, name(&node));
+            let work = || clean_node(&nodes, name(&node));
             self.carry_out("node", &node, what, work).await?;
         }
         Ok(())
     }
 
     async fn node_leases(&mut self) -> anyhow::Result<()> {
-        let leases = Api::<Lease>::namespaced(self.client.clone(), "kube-node-lease");
-        let params = PatchParams::default();
-        let patch = Patch::Merge(json!({"metadata": {"annotations": {RENEWAL_ANNOTATION: null}}}));
+        let leases = Objects::<Lease>::namespaced(&self.client, "kube-node-lease");
+        let patch = json!({"metadata": {"annotations": {RENEWAL_ANNOTATION: null}}});
         for lease in list(&leases, ListParams::default()).await? {
             if has(&lease, RENEWAL_ANNOTATION) {
-                let work = leases.patch(name(&lease), &params, &patch);
+                let work = || leases.patch(name(&lease), &patch);
                 self.carry_out("lease", &lease, "remove the annotation", work)
                     .await?;
             }
@@ -111,13 +111,13 @@ impl Sweep {
     }
 
     async fn drain_leases(&mut self) -> anyhow::Result<()> {
-        let everywhere = Api::<Lease>::all(self.client.clone());
+        let everywhere = Objects::<Lease>::all(&self.client);
         let params = DeleteParams::default();
         for lease in list(&everywhere, ListParams::default().labels(LEASE_LABEL)).await? {
             if name(&lease).parse::<LeaseId>().is_ok() {
                 let namespace = lease.namespace.as_deref().unwrap_or_default();
-                let leases = Api::<Lease>::namespaced(self.client.clone(), namespace);
-                let work = leases.delete(name(&lease), &params);
+                let leases = Objects::<Lease>::namespaced(&self.client, namespace);
+                let work = || leases.delete(name(&lease), &params);
                 self.carry_out("lease", &lease, "delete", work).await?;
             }
         }
@@ -125,12 +125,12 @@ impl Sweep {
     }
 
     /// One object's failure does not keep the rest from being cleaned.
-    async fn carry_out<T>(
+    async fn carry_out<T, F: Future<Output = Result<T, ApiError>>>(
         &mut self,
         kind: &str,
         object: &ObjectMeta,
         what: &str,
-        work: impl Future<Output = kube::Result<T>>,
+        work: impl FnMut() -> F,
     ) -> io::Result<()> {
         let namespace = object.namespace.as_ref().map(|it| format!("{it}/"));
         let mut line = format!(
@@ -138,23 +138,23 @@ impl Sweep {
             namespace.unwrap_or_default(),
             name(object)
         );
-        let error = if self.dry_run { None } else { work.await.err() };
-        match error.filter(|error| !matches!(error, kube::Error::Api(it) if it.is_not_found())) {
-            None => self.done += 1,
-            Some(error) => {
-                self.failed += 1;
-                line += &format!(": FAILED: {}", describe(&error));
-            }
+        if !self.dry_run
+            && let Err(error) = optional(while_busy(PATIENCE, work).await)
+        {
+            self.failed += 1;
+            line += &format!(": FAILED: {error}");
+        } else {
+            self.done += 1;
         }
         writeln!(io::stdout(), "{}", printable(&line))
     }
 }
 
 /// Applies only to the version that it read, so that it cannot lift a cordon set by another.
-async fn clean_node(nodes: &Api<Node>, name: &str) -> kube::Result<()> {
+async fn clean_node(nodes: &Objects<Node>, name: &str) -> Result<(), ApiError> {
     let mut conflicts = 0;
     loop {
-        let node = nodes.get_metadata(name).await?.metadata;
+        let node = nodes.get_metadata(name).await?;
         let mut patch = json!({ "metadata": { "resourceVersion": node.resource_version } });
         for key in NODE_ANNOTATIONS {
             patch["metadata"]["annotations"][key] = json!(null);
@@ -162,9 +162,8 @@ async fn clean_node(nodes: &Api<Node>, name: &str) -> kube::Result<()> {
         if has(&node, CORDON_ANNOTATION) {
             patch["spec"]["unschedulable"] = json!(null);
         }
-        let patch = Patch::Merge(patch);
-        match nodes.patch(name, &Default::default(), &patch).await {
-            Err(kube::Error::Api(it)) if it.is_conflict() && conflicts < MOST_CONFLICTS => {
+        match nodes.patch(name, &patch).await {
+            Err(error) if error.is_conflict() && conflicts < MOST_CONFLICTS => {
                 conflicts += 1;
             }
             ended => return ended.map(drop),
@@ -172,16 +171,16 @@ async fn clean_node(nodes: &Api<Node>, name: &str) -> kube::Result<()> {
     }
 }
 
-async fn list<K>(api: &Api<K>, params: ListParams) -> anyhow::Result<Vec<ObjectMeta>>
+async fn list<K>(api: &Objects<K>, params: ListParams) -> anyhow::Result<Vec<ObjectMeta>>
 where
-    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Send + 'static,
 {
     let mut params = params.limit(PAGE_SIZE);
     let mut all = Vec::new();
     loop {
-        let page = match api.list_metadata(&params).await {
+        let page = match while_busy(PATIENCE, || api.list_metadata(&params)).await {
             Ok(page) => page,
-            Err(error) => bail!("cannot list {}: {}", K::plural(&()), describe(&error)),
+            Err(error) => bail!("cannot list {}: {error}", K::plural(&())),
         };
         all.extend(page.items.into_iter().map(|object| object.metadata));
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());

@@ -11,8 +11,12 @@ pub mod drain;
 pub mod files;
 pub mod heartbeat;
 pub mod logging;
+mod objects;
 pub mod plain_http;
+mod retry;
 pub mod run;
+#[cfg(test)]
+mod scripted_api;
 pub mod state_dir;
 pub mod status;
 pub mod store;

@@ -21,6 +21,8 @@ impl ClusterChoice {
         let mut config = self.load().await.context("cannot find the cluster")?;
         // kube is built without proxy support, and would refuse to start over HTTPS_PROXY.
         config.proxy_url = None;
+        // kube would retry for minutes, unseen and by a rule of its own.
+        config.default_retry = false;
         Ok(config)
     }
 

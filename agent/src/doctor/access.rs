@@ -3,19 +3,21 @@
 use futures::future::try_join_all;
 use holdfast_common::doctor::{Finding, Right, Scope, needed_rights};
 use holdfast_common::heartbeat::RENEWAL_ANNOTATION;
+use holdfast_common::k8s::ApiError;
 use http::header::CONTENT_TYPE;
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
 };
 use k8s_openapi::api::flowcontrol::v1::FlowSchema;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use kube::{Api, Client};
+use kube::Client;
 use serde_json::{Value, json};
 
 use super::in_time;
 use crate::api::{Refusal, describe, successful};
 use crate::clock;
 use crate::heartbeat::lease_api::NODE_LEASES;
+use crate::objects::{Objects, optional};
 
 const REAPPLY: &str = "apply the chart again, with helm upgrade or kubectl apply -k";
 const TRY_AGAIN: &str = "run this again once the API server is well";
@@ -40,7 +42,7 @@ pub async fn rights(client: &Client, namespace: &str, with_drain: bool) -> Findi
     }
 }
 
-async fn is_allowed(client: &Client, right: &Right<'_>) -> kube::Result<bool> {
+async fn is_allowed(client: &Client, right: &Right<'_>) -> Result<bool, ApiError> {
     let mut resource = right.resource.split('/').map(String::from);
     let attributes = ResourceAttributes {
         namespace: match right.scope {
@@ -61,8 +63,8 @@ async fn is_allowed(client: &Client, right: &Right<'_>) -> kube::Result<bool> {
         },
         ..Default::default()
     };
-    let reviews = Api::all(client.clone());
-    let answer = reviews.create(&Default::default(), &review).await?;
+    let reviews = Objects::<SelfSubjectAccessReview>::all(client);
+    let answer = reviews.create(&review).await?;
     Ok(answer.status.is_some_and(|status| status.allowed))
 }
 
@@ -103,9 +105,9 @@ async fn policy(client: &Client, node_name: &str) -> Finding {
 
 async fn flow_schema(client: &Client, matched_uid: Option<String>) -> Finding {
     const CHECK: &str = "flow schema";
-    let schemas = Api::<FlowSchema>::all(client.clone());
-    match in_time(schemas.get_metadata_opt("holdfast")).await {
-        Ok(Some(ours)) if ours.metadata.uid == matched_uid => {
+    let schemas = Objects::<FlowSchema>::all(client);
+    match in_time(async { optional(schemas.get_metadata("holdfast").await) }).await {
+        Ok(Some(ours)) if ours.uid == matched_uid => {
             Finding::pass(CHECK, "renewals match the FlowSchema holdfast")
         }
         Ok(Some(_)) => Finding::fail(

@@ -12,19 +12,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use futures::StreamExt;
 use holdfast_common::config::{Config, Endpoint};
 use holdfast_common::doctor::{Finding, judge_grace};
 use holdfast_common::time::Span;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
-use kube::api::ListParams;
-use kube::client::Body;
-use kube::{Api, Client};
+use kube::api::{ListParams, WatchParams};
+use kube::{Client, Resource};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-use crate::api::{Connections, CredentialSource, WatchEvents, routed_client};
+use crate::api::watch::Watched;
+use crate::api::{Connections, CredentialSource, routed_client};
 use crate::cluster;
+use crate::objects::Objects;
 use crate::run::Place;
 
 /// For each request. It is run in outages too, and must end in them.
@@ -64,7 +66,7 @@ pub async fn run(place: Place) -> anyhow::Result<ExitCode> {
     let known = known.map(|path| path.address.clone()).collect();
     let client = paths.try_out(&config, known).await;
     if let Some(client) = &client {
-        if let Ok(node) = first_state::<Node>(client, "/api/v1/nodes", &node_name).await {
+        if let Some(node) = first_state(Objects::<Node>::all(client), &node_name).await {
             let labels = node.metadata.labels.unwrap_or_default();
             config = file.for_node(&labels).0.clone();
         }
@@ -106,26 +108,28 @@ async fn in_time<T, E: Into<anyhow::Error>>(
 }
 
 /// By a watch, which is the only right that the heartbeat has on these.
-async fn first_state<T: DeserializeOwned>(
-    client: &Client,
-    collection: &str,
-    name: &str,
-) -> anyhow::Result<T> {
-    let url =
-        format!("{collection}?watch=1&resourceVersion=0&fieldSelector=metadata.name%3D{name}");
-    in_time(async {
-        let response = client.send(http::Request::get(url).body(Body::empty())?);
-        let first = WatchEvents::of(response.await?).await?.next().await?;
-        first.flatten().context("it does not exist")
-    })
-    .await
+async fn first_state<K>(objects: Objects<K>, name: &str) -> Option<K>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Send + 'static,
+{
+    let params = WatchParams::default().fields(&format!("metadata.name={name}"));
+    let mut events = objects.watch(&params, "0");
+    let first = async {
+        loop {
+            if let Watched::Changed(object) = events.next().await? {
+                return Some(object);
+            }
+        }
+    };
+    tokio::time::timeout(PATIENCE, first).await.ok()?
 }
 
 async fn discover(client: &Client, config: &Config) -> Vec<Endpoint> {
     if !config.api.discover {
         return Vec::new();
     }
-    let slice = first_state::<EndpointSlice>(client, cluster::ENDPOINT_SLICES, "kubernetes").await;
+    let slices = Objects::<EndpointSlice>::namespaced(client, "default");
+    let slice = first_state(slices, "kubernetes").await;
     slice.map_or(Vec::new(), |slice| cluster::api_servers(&slice))
 }
 
@@ -134,7 +138,7 @@ async fn grace_period(client: &Client, config: &Config) -> Finding {
     let managers = ListParams::default()
         .labels("component=kube-controller-manager")
         .match_any();
-    let pods = Api::<Pod>::namespaced(client.clone(), "kube-system");
+    let pods = Objects::<Pod>::namespaced(client, "kube-system");
     let pods = in_time(pods.list(&managers)).await.into_iter().flatten();
     let command_line = |pod: Pod| {
         let containers = pod.spec.unwrap_or_default().containers.into_iter();

@@ -1,15 +1,13 @@
 //! The drain's calls to the API. Each is made once: the state machine decides about retries.
 
-use std::time::Duration;
-
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use holdfast_common::config::Config;
 use holdfast_common::drain::{
-    Answer, CORDON_ANNOTATION, Call, CordonChange, Failure, LEASE_LABEL, LeaseWrite, NodePatch,
-    NodeView, ObjectName, PodChange, STATUS_ANNOTATION, THROTTLED_ANNOTATION, Uid, Volume,
+    Answer, CORDON_ANNOTATION, Call, CordonChange, LEASE_LABEL, LeaseWrite, NodePatch, NodeView,
+    ObjectName, PodChange, STATUS_ANNOTATION, THROTTLED_ANNOTATION, Uid, Volume,
 };
-use holdfast_common::time::Span;
+use holdfast_common::k8s::ApiError;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -17,15 +15,17 @@ use k8s_openapi::api::core::v1::{Event, Node, PersistentVolume, PersistentVolume
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::storage::v1::{CSIDriver, VolumeAttachment};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use kube::api::{DeleteParams, EvictParams, ListParams, Patch, Preconditions};
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::api::{DeleteParams, EvictParams, ListParams, Preconditions};
+use kube::{Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::facts::{self, failure};
-use super::retry_after::keeping_retry_after;
+use super::facts;
 use super::scan::scan;
 use super::sight::{Sight, keep_in_sight};
+use crate::api::reply::no_reply;
 use crate::clock;
+use crate::objects::{Objects, optional};
 
 /// The cluster, as it concerns one node.
 #[derive(Clone)]
@@ -36,50 +36,44 @@ pub struct Cluster {
     namespace: String,
 }
 
-pub async fn within<T>(
-    deadline: Duration,
-    call: impl Future<Output = Result<T, Failure>>,
-) -> Result<T, Failure> {
-    let late = || Failure::without_reply(format!("no reply in {}", Span::rounded(deadline)));
-    tokio::time::timeout(deadline, call)
-        .await
-        .unwrap_or_else(|_| Err(late()))
-}
-
 impl Cluster {
     pub fn new(client: Client, node: &str, namespace: &str) -> Self {
         Self {
-            client: keeping_retry_after(client),
+            client,
             node: node.into(),
             namespace: namespace.into(),
         }
     }
 
-    fn all<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
-        Api::all(self.client.clone())
+    fn all<K>(&self) -> Objects<K>
+    where
+        K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Send + 'static,
+    {
+        Objects::all(&self.client)
     }
 
-    fn inside<K>(&self, namespace: &str) -> Api<K>
+    fn inside<K>(&self, namespace: &str) -> Objects<K>
     where
         K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+        K: Clone + DeserializeOwned + Send + 'static,
     {
-        Api::namespaced(self.client.clone(), namespace)
+        Objects::namespaced(&self.client, namespace)
     }
 
     fn on_this_node(&self) -> String {
         format!("spec.nodeName={}", self.node)
     }
 
-    pub async fn perform(&self, call: Call, config: &Config) -> Result<Answer, Failure> {
+    pub async fn perform(&self, call: Call, config: &Config) -> Result<Answer, ApiError> {
         let scan_timeout = config.api.scan_timeout;
-        let answer = match call {
+        match call {
             Call::Save(_) => unreachable!("the journal goes to the store"),
             Call::ScanPods => {
                 let params = ListParams::default().fields(&self.on_this_node());
                 let keep = |pod| Some(facts::pod(pod));
-                return scan(self.all(), params, scan_timeout, keep)
+                scan(self.all(), params, scan_timeout, keep)
                     .await
-                    .map(Answer::Pods);
+                    .map(Answer::Pods)
             }
             Call::ScanAttachments => {
                 // The API server cannot select VolumeAttachments by node.
@@ -87,16 +81,16 @@ impl Cluster {
                     (found.spec.node_name == self.node).then(|| facts::attachment(found))
                 };
                 let found = scan(self.all(), ListParams::default(), scan_timeout, keep).await;
-                return found.map(Answer::Attachments);
+                found.map(Answer::Attachments)
             }
             Call::PatchNode(patch) => self.answer_on_node(patch).await.map(Answer::Node),
             Call::ReadClaim(claim) => self.attached_volume(&claim).await.map(Answer::Volume),
             Call::ReadDaemonSet(ObjectName { namespace, name }) => {
                 let found = self
                     .inside::<DaemonSet>(&namespace)
-                    .get_metadata_opt(&name)
+                    .get_metadata(&name)
                     .await;
-                found.map(|found| Answer::Exists(found.is_some()))
+                optional(found).map(|found| Answer::Exists(found.is_some()))
             }
             Call::ListBudgets { namespace } => {
                 let api = self.inside::<PodDisruptionBudget>(&namespace);
@@ -109,7 +103,7 @@ impl Cluster {
                 grace_period,
             } => self.evict(&pod, uid, grace_period).await,
             Call::ReadPod(ObjectName { namespace, name }) => {
-                let found = self.inside::<Pod>(&namespace).get_opt(&name).await;
+                let found = optional(self.inside::<Pod>(&namespace).get(&name).await);
                 found.map(|found| Answer::Pods(found.into_iter().map(facts::pod).collect()))
             }
             Call::FindPods {
@@ -123,7 +117,7 @@ impl Cluster {
                 list.map(|list| Answer::Pods(list.into_iter().map(facts::pod).collect()))
             }
             Call::ReadAttachment(name) => {
-                let found = self.all::<VolumeAttachment>().get_opt(&name).await;
+                let found = optional(self.all::<VolumeAttachment>().get(&name).await);
                 found.map(|it| Answer::Attachments(it.into_iter().map(facts::attachment).collect()))
             }
             Call::ListLeases => {
@@ -143,10 +137,9 @@ impl Cluster {
                 self.leases()
                     .delete(&lease.to_string(), &params)
                     .await
-                    .map(|_| Answer::Done)
+                    .map(|()| Answer::Done)
             }
-        };
-        answer.map_err(failure)
+        }
     }
 
     pub fn watch_pods(&self) -> BoxStream<'static, PodChange> {
@@ -165,20 +158,16 @@ impl Cluster {
         keep_in_sight(self.all::<Node>(), fields, |node| facts::node(&node))
     }
 
-    pub async fn read_node(&self) -> kube::Result<NodeView> {
+    pub async fn read_node(&self) -> Result<NodeView, ApiError> {
         Ok(facts::node(&self.all::<Node>().get(&self.node).await?))
     }
 
-    pub async fn patch_node(&self, patch: Value) -> kube::Result<NodeView> {
-        let nodes = self.all::<Node>();
-        Ok(facts::node(
-            &nodes
-                .patch(&self.node, &Default::default(), &Patch::Merge(patch))
-                .await?,
-        ))
+    pub async fn patch_node(&self, patch: Value) -> Result<NodeView, ApiError> {
+        let node = self.all::<Node>().patch(&self.node, &patch).await?;
+        Ok(facts::node(&node))
     }
 
-    async fn answer_on_node(&self, patch: NodePatch) -> kube::Result<NodeView> {
+    async fn answer_on_node(&self, patch: NodePatch) -> Result<NodeView, ApiError> {
         let mut body = json!({ "metadata": {
             "resourceVersion": patch.version.to_string(),
             "annotations": { STATUS_ANNOTATION: patch.status },
@@ -189,33 +178,36 @@ impl Cluster {
             body["spec"] = json!({ "unschedulable": set.then_some(true) });
         }
         match self.patch_node(body).await {
-            Err(kube::Error::Api(status)) if status.is_conflict() => self.read_node().await,
+            Err(error) if error.is_conflict() => self.read_node().await,
             other => other,
         }
     }
 
-    async fn attached_volume(&self, claim: &ObjectName) -> kube::Result<Option<Volume>> {
+    async fn attached_volume(&self, claim: &ObjectName) -> Result<Option<Volume>, ApiError> {
         let claims = self.inside::<PersistentVolumeClaim>(&claim.namespace);
-        let bound = claims
-            .get_opt(&claim.name)
-            .await?
-            .and_then(|claim| claim.spec?.volume_name);
+        let bound =
+            optional(claims.get(&claim.name).await)?.and_then(|claim| claim.spec?.volume_name);
         let Some(name) = bound.filter(|name| !name.is_empty()) else {
             return Ok(None);
         };
-        let persistent = self.all::<PersistentVolume>().get_opt(&name).await?;
+        let persistent = optional(self.all::<PersistentVolume>().get(&name).await)?;
         let Some(volume) = persistent.as_ref().and_then(facts::volume) else {
             return Ok(None);
         };
         // A driver attaches unless its CSIDriver object says otherwise.
-        let driver = self.all::<CSIDriver>().get_opt(&volume.driver).await?;
+        let driver = optional(self.all::<CSIDriver>().get(&volume.driver).await)?;
         Ok(driver
             .and_then(|driver| driver.spec.attach_required)
             .unwrap_or(true)
             .then_some(volume))
     }
 
-    async fn evict(&self, pod: &ObjectName, uid: Uid, grace: Option<u32>) -> kube::Result<Answer> {
+    async fn evict(
+        &self,
+        pod: &ObjectName,
+        uid: Uid,
+        grace: Option<u32>,
+    ) -> Result<Answer, ApiError> {
         let options = DeleteParams {
             grace_period_seconds: grace,
             preconditions: Some(Preconditions {
@@ -231,14 +223,14 @@ impl Cluster {
         self.inside::<Pod>(&pod.namespace)
             .evict(&pod.name, &params)
             .await
-            .map(|_| Answer::Done)
+            .map(|()| Answer::Done)
     }
 
-    fn leases(&self) -> Api<Lease> {
+    fn leases(&self) -> Objects<Lease> {
         self.inside(&self.namespace)
     }
 
-    async fn write_lease(&self, write: LeaseWrite) -> kube::Result<String> {
+    async fn write_lease(&self, write: LeaseWrite) -> Result<String, ApiError> {
         let name = write.id.to_string();
         // A null removes the signal. A patch, unlike a replacement, never revives a deleted Lease.
         let mut body = json!({
@@ -255,23 +247,17 @@ impl Cluster {
         }
         let written = if let Some(version) = write.version {
             body["metadata"]["resourceVersion"] = version.into();
-            self.leases()
-                .patch(&name, &Default::default(), &Patch::Merge(body))
-                .await?
+            self.leases().patch(&name, &body).await?
         } else {
-            let lease = serde_json::from_value(body).map_err(kube::Error::SerdeError)?;
-            self.leases().create(&Default::default(), &lease).await?
+            let lease: Lease = serde_json::from_value(body).map_err(no_reply)?;
+            self.leases().create(&lease).await?
         };
         Ok(written.resource_version().unwrap_or_default())
     }
 
     /// Kubernetes keeps the Events of Nodes in the namespace `default`.
-    pub async fn record(&self, event: &Event) -> Result<(), Failure> {
+    pub async fn record(&self, event: &Event) -> Result<(), ApiError> {
         let events = self.inside::<Event>("default");
-        events
-            .create(&Default::default(), event)
-            .await
-            .map(drop)
-            .map_err(failure)
+        events.create(event).await.map(drop)
     }
 }

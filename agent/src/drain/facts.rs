@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use holdfast_common::drain::{
-    Attachment, Budget, CORDON_ANNOTATION, CORDON_TAINT, Cause, Controller, Failure, InTreeDisk,
-    LeaseView, Lifecycle, Mount, NodeView, OPTIONS_ANNOTATION, ObjectName, Pod, REQUEST_ANNOTATION,
+    Attachment, Budget, CORDON_ANNOTATION, CORDON_TAINT, Controller, InTreeDisk, LeaseView,
+    Lifecycle, Mount, NodeView, OPTIONS_ANNOTATION, ObjectName, Pod, REQUEST_ANNOTATION,
     Requirement, STATUS_ANNOTATION, Selector, THROTTLED_ANNOTATION, Test, Uid, Volume, VolumeError,
     Wishes,
 };
@@ -14,7 +14,6 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::storage::v1 as storage;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
-use kube::core::Status;
 
 use crate::clock;
 
@@ -259,29 +258,4 @@ pub fn lease(lease: Lease) -> Option<LeaseView> {
         duration: Duration::from_secs(seconds.unwrap_or_default()),
         throttled,
     })
-}
-
-pub fn failure(error: kube::Error) -> Failure {
-    match error {
-        kube::Error::Api(status) => refusal(*status),
-        other => Failure::without_reply(anyhow::Error::new(other).root_cause()),
-    }
-}
-
-pub fn refusal(status: Status) -> Failure {
-    let (causes, seconds) = status
-        .details
-        .map(|details| (details.causes, details.retry_after_seconds))
-        .unwrap_or_default();
-    let causes = causes.into_iter().map(|cause| Cause {
-        reason: cause.reason,
-        message: cause.message,
-    });
-    Failure {
-        code: Some(status.code),
-        message: status.message,
-        causes: causes.collect(),
-        retry_after: (seconds > 0).then(|| Duration::from_secs(seconds.into())),
-        ..Failure::default()
-    }
 }

@@ -3,7 +3,6 @@
 pub mod cli;
 mod cluster;
 mod facts;
-mod retry_after;
 mod scan;
 mod sight;
 mod telemetry;
@@ -14,17 +13,17 @@ use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream, FuturesUnordered};
 use futures::{FutureExt, StreamExt};
 use holdfast_common::config::Config;
-use holdfast_common::drain::{
-    Action, Answer, Call, Drain, DrainStatus, Event, Failure, Journal, PodChange,
-};
+use holdfast_common::drain::{Action, Answer, Call, Drain, DrainStatus, Event, Journal, PodChange};
+use holdfast_common::k8s::ApiError;
 use holdfast_common::time::BootId;
 use k8s_openapi::api::core::v1::Node;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use self::cluster::{Cluster, within};
+use self::cluster::Cluster;
 use self::telemetry::Telemetry;
 use crate::clock;
+use crate::retry::within;
 use crate::store::{Record, Store};
 
 /// `/status` is rebuilt at most this often, however many replies come in.
@@ -147,7 +146,7 @@ fn perform(
     context: &Context,
     cluster: &Cluster,
     call: Call,
-) -> BoxFuture<'static, Result<Answer, Failure>> {
+) -> BoxFuture<'static, Result<Answer, ApiError>> {
     let config = context.config.borrow().clone();
     let (cluster, store, boot_id) = (
         cluster.clone(),
@@ -170,7 +169,9 @@ fn perform(
             }
             None => store.remove::<StoredJournal>().await,
         };
-        saved.map(|()| Answer::Done).map_err(Failure::without_reply)
+        saved
+            .map(|()| Answer::Done)
+            .map_err(ApiError::without_reply)
     };
     match deadline {
         Some(deadline) => within(deadline, reply).boxed(),

@@ -1,29 +1,31 @@
 //! Reads a list of any length in pages, and keeps only what is wanted.
 
-use std::fmt::Debug;
 use std::time::Duration;
 
+use holdfast_common::client::retry_after;
 use holdfast_common::config::Auto;
-use holdfast_common::drain::{Failure, scan_allowance};
+use holdfast_common::drain::scan_allowance;
+use holdfast_common::k8s::ApiError;
 use holdfast_common::retry::{Backoff, FailureClass};
 use holdfast_common::time::Span;
-use kube::Api;
+use kube::Resource;
 use kube::api::ListParams;
 use serde::de::DeserializeOwned;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
-use super::facts;
+use crate::objects::Objects;
+use crate::retry::within;
 
 const PAGE_SIZE: u32 = 500;
 /// Longer than the API server lets a request run.
 const DEAD_CONNECTION: Duration = Duration::from_secs(65);
 
-pub async fn scan<K: Clone + Debug + DeserializeOwned, T>(
-    api: Api<K>,
+pub async fn scan<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Send + 'static, T>(
+    api: Objects<K>,
     params: ListParams,
     scan_timeout: Auto<Span>,
     mut keep: impl FnMut(K) -> Option<T>,
-) -> Result<Vec<T>, Failure> {
+) -> Result<Vec<T>, ApiError> {
     let began = Instant::now();
     let mut params = params.limit(PAGE_SIZE);
     let mut kept = Vec::new();
@@ -38,7 +40,7 @@ pub async fn scan<K: Clone + Debug + DeserializeOwned, T>(
         .await;
         let page = page.map_err(|_| {
             let setback = setback.map(|failure| format!("; the last reply: {failure}"));
-            Failure::without_reply(format!(
+            ApiError::without_reply(format!(
                 "api.scanTimeout ran out after {} and {pages} pages{}",
                 Span::rounded(allowance),
                 setback.unwrap_or_default()
@@ -54,37 +56,59 @@ pub async fn scan<K: Clone + Debug + DeserializeOwned, T>(
 }
 
 /// Retries the page rather than the scan, which would repeat every page before it.
-async fn read_page<K: Clone + Debug + DeserializeOwned>(
-    api: &Api<K>,
+async fn read_page<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Send + 'static>(
+    api: &Objects<K>,
     params: &mut ListParams,
-    setback: &mut Option<Failure>,
-) -> Result<kube::core::ObjectList<K>, Failure> {
+    setback: &mut Option<ApiError>,
+) -> Result<kube::core::ObjectList<K>, ApiError> {
     let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(8));
+    let mut rng = fastrand::Rng::new();
     loop {
-        let failure = match timeout(DEAD_CONNECTION, api.list(params)).await {
-            Ok(Ok(page)) => return Ok(page),
-            Ok(Err(kube::Error::Api(status))) if status.code == 410 => {
-                // The refusal offers a token that goes on from the same key in a newer snapshot.
-                // That still shows every object that exists throughout the scan.
-                let offered = status
-                    .metadata
-                    .as_ref()
-                    .and_then(|list| list.continue_.clone());
-                match offered.filter(|token| !token.is_empty()) {
-                    Some(token) => params.continue_token = Some(token),
-                    None => return Err(facts::refusal(*status)),
-                }
-                facts::refusal(*status)
-            }
-            Ok(Err(error)) => facts::failure(error),
-            Err(_) => Failure::without_reply("no reply"),
+        let failure = match within(DEAD_CONNECTION, api.list(params)).await {
+            Ok(page) => return Ok(page),
+            Err(failure) => failure,
         };
+        if failure.code == Some(410) {
+            // A newer snapshot still shows every object that exists throughout the scan.
+            match &failure.continue_token {
+                Some(token) => params.continue_token = Some(token.clone()),
+                None => return Err(failure),
+            }
+        }
         if failure.class() == FailureClass::Permanent {
             return Err(failure);
         }
-        let wait = backoff.next_wait(&mut fastrand::Rng::new());
-        let wait = wait.max(failure.retry_after.unwrap_or_default());
+        let wait = backoff.next_wait(&mut rng);
+        let wait = wait.max(retry_after(failure.retry_after, &mut rng));
         *setback = Some(failure);
         sleep(wait).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Pod;
+    use serde_json::json;
+
+    use super::*;
+    use crate::scripted_api::{ScriptedApi, reply, throttled};
+
+    #[tokio::test]
+    async fn a_refused_page_is_read_again_after_the_wait_and_with_the_offered_token() {
+        let page = |next: &str| json!({ "metadata": { "continue": next }, "items": [{}] });
+        let expired = json!({ "reason": "Expired", "metadata": { "continue": "new" } });
+        let api = ScriptedApi::new([
+            reply(200, page("old")),
+            throttled(1),
+            reply(410, expired),
+            reply(200, page("")),
+        ]);
+        let pods = Objects::<Pod>::all(&api.client);
+        let found = scan(pods, ListParams::default(), Auto::Auto, Some).await;
+        assert_eq!(found.unwrap().len(), 2);
+        let received = api.received();
+        assert!(received[2].at - received[1].at >= Duration::from_secs(1));
+        assert!(received[2].uri.ends_with("continue=old"));
+        assert!(received[3].uri.ends_with("continue=new"));
     }
 }

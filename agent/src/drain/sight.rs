@@ -1,115 +1,257 @@
-//! A watch that paces its retries and notices a dead connection.
+//! Lists some objects, and then follows them through one watch after another.
 
-use std::fmt::Debug;
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use holdfast_common::drain::Failure;
-use holdfast_common::retry::Backoff;
-use kube::runtime::watcher::{self, Error, Event, watcher};
-use kube::{Api, Resource};
+use holdfast_common::drain::{WatchCursor, WatchEnd};
+use holdfast_common::k8s::ApiError;
+use kube::api::{ListParams, WatchParams};
+use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::cluster::within;
-use super::facts;
+use crate::api::watch::Watched;
+use crate::objects::Objects;
+use crate::retry::within;
 
-/// The watcher takes a watch for dead when it outlasts this by five seconds.
+/// The server ends each watch after this long.
 const WATCH_SECONDS: u32 = 20;
-/// The watcher puts no deadline on its list.
+/// A watch that outlasts its end by five seconds has a dead connection, or a stalled server.
+const WATCH_DEADLINE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
+/// Longer than the API server lets a request run.
 const LIST_DEADLINE: Duration = Duration::from_secs(65);
 
+#[derive(Debug, PartialEq)]
 pub enum Sight<T> {
     Listed(Vec<T>),
     Changed(T),
     Deleted(T),
-    Interrupted(Failure),
-}
-
-struct Watch<K, T> {
-    api: Api<K>,
-    config: watcher::Config,
-    events: BoxStream<'static, watcher::Result<Event<K>>>,
-    reduce: fn(K) -> T,
-    backoff: Backoff,
-    pause: Duration,
+    Interrupted(ApiError),
 }
 
 /// Follows the objects that match the field selector `fields`, for ever.
 pub fn keep_in_sight<K, T>(
-    api: Api<K>,
+    objects: Objects<K>,
     fields: String,
     reduce: fn(K) -> T,
 ) -> BoxStream<'static, Sight<T>>
 where
-    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Send + 'static,
     T: Send + 'static,
 {
-    // With a page size, kube drops `resourceVersion=0`, and the list reads all of etcd's pods.
-    let config = watcher::Config {
-        page_size: None,
-        ..Default::default()
-    };
-    let config = config.fields(&fields).any_semantic().timeout(WATCH_SECONDS);
-    let watch = Watch {
-        events: watcher(api.clone(), config.clone()).boxed(),
-        api,
-        config,
-        reduce,
-        backoff: Backoff::new(Duration::from_millis(500), Duration::from_secs(8)),
-        pause: Duration::ZERO,
-    };
-    stream::unfold(watch, async |mut watch| Some((watch.next().await, watch))).boxed()
+    let follower = Follower::new(objects, fields, reduce);
+    stream::unfold(follower, async |mut it| Some((it.next().await, it))).boxed()
 }
 
-impl<K, T> Watch<K, T>
+struct Follower<K, T> {
+    objects: Objects<K>,
+    fields: String,
+    reduce: fn(K) -> T,
+    watch_deadline: Duration,
+    cursor: WatchCursor,
+    watch: Option<Watch<K>>,
+    not_before: Instant,
+}
+
+struct Watch<K> {
+    events: BoxStream<'static, Watched<K>>,
+    sent: Instant,
+    opened: Option<Instant>,
+}
+
+impl<K, T> Follower<K, T>
 where
-    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Send + 'static,
 {
+    fn new(objects: Objects<K>, fields: String, reduce: fn(K) -> T) -> Self {
+        Self {
+            objects,
+            fields,
+            reduce,
+            watch_deadline: WATCH_DEADLINE,
+            cursor: WatchCursor::default(),
+            watch: None,
+            not_before: Instant::now(),
+        }
+    }
+
     async fn next(&mut self) -> Sight<T> {
-        if !self.pause.is_zero() {
-            tokio::time::sleep(std::mem::take(&mut self.pause)).await;
-        }
-        let sight = match self.next_event().await {
-            Ok(Event::Apply(object)) => Ok(Sight::Changed((self.reduce)(object))),
-            Ok(Event::Delete(object)) => Ok(Sight::Deleted((self.reduce)(object))),
-            Ok(_) => {
-                let listed = within(LIST_DEADLINE, self.rest_of_list()).await;
-                if listed.is_err() {
-                    self.events = watcher(self.api.clone(), self.config.clone()).boxed();
+        loop {
+            if let Some(watch) = self.watch.take() {
+                match self.read(watch).await {
+                    Some(sight) => return sight,
+                    None => continue,
                 }
-                // The back-off stands: a watch that fails after each list must still slow down.
-                return listed.map_or_else(|failure| self.interrupted(failure), Sight::Listed);
             }
-            Err(failure) => Err(failure),
+            sleep_until(self.not_before).await;
+            let Some(version) = self.cursor.version() else {
+                return self.list().await;
+            };
+            let params = WatchParams::default().fields(&self.fields);
+            self.watch = Some(Watch {
+                events: self.objects.watch(&params.timeout(WATCH_SECONDS), version),
+                sent: Instant::now(),
+                opened: None,
+            });
+        }
+    }
+
+    async fn list(&mut self) -> Sight<T> {
+        // With a page size, kube drops `resourceVersion=0`, and the list reads all of etcd's pods.
+        let params = ListParams::default().fields(&self.fields).match_any();
+        let sent = Instant::now();
+        let error = match within(LIST_DEADLINE, self.objects.list(&params)).await {
+            Ok(list) => match list.metadata.resource_version {
+                Some(version) => {
+                    self.cursor.handle_list(version);
+                    return Sight::Listed(list.items.into_iter().map(self.reduce).collect());
+                }
+                None => ApiError::without_reply("the list has no resourceVersion"),
+            },
+            Err(error) => error,
         };
-        if sight.is_ok() {
-            self.backoff.reset();
+        self.end(sent, None, Some(&error));
+        Sight::Interrupted(error)
+    }
+
+    /// Takes one item from `watch`, and keeps the watch unless that was its last.
+    async fn read(&mut self, mut watch: Watch<K>) -> Option<Sight<T>> {
+        let item = timeout_at(watch.sent + self.watch_deadline, watch.events.next()).await;
+        let Ok(item) = item else {
+            let error = ApiError::without_reply("the watch has stalled");
+            self.end(watch.sent, watch.opened, Some(&error));
+            return Some(Sight::Interrupted(error));
+        };
+        let sight = match item.unwrap_or(Watched::Ended(None)) {
+            Watched::Opened => {
+                watch.opened = Some(Instant::now());
+                None
+            }
+            Watched::Changed(object) => {
+                self.cursor.handle_event(object.resource_version());
+                Some(Sight::Changed((self.reduce)(object)))
+            }
+            Watched::Deleted(object) => {
+                self.cursor.handle_event(object.resource_version());
+                Some(Sight::Deleted((self.reduce)(object)))
+            }
+            Watched::Bookmark(version) => {
+                self.cursor.handle_event(Some(version));
+                None
+            }
+            Watched::Ended(error) => {
+                let wait = self.end(watch.sent, watch.opened, error.as_ref());
+                // Proxies cut watches routinely. One that is reopened at once has lost nothing.
+                let is_routine = watch.opened.is_some() && wait.is_zero();
+                return error.filter(|_| !is_routine).map(Sight::Interrupted);
+            }
+        };
+        self.watch = Some(watch);
+        sight
+    }
+
+    /// Returns the wait before the next call.
+    fn end(
+        &mut self,
+        sent: Instant,
+        opened: Option<Instant>,
+        error: Option<&ApiError>,
+    ) -> Duration {
+        let end = WatchEnd {
+            took: sent.elapsed(),
+            served_for: opened.map_or(Duration::ZERO, |opened| opened.elapsed()),
+            error,
+        };
+        let wait = self.cursor.handle_end(end, &mut fastrand::Rng::new());
+        self.not_before = Instant::now() + wait;
+        wait
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Pod;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::scripted_api::{Reply, ScriptedApi, reply, throttled};
+
+    fn pod(version: &str) -> Value {
+        json!({ "metadata": { "resourceVersion": version } })
+    }
+
+    fn list(version: &str) -> Reply {
+        let list = json!({ "metadata": { "resourceVersion": version }, "items": [pod(version)] });
+        reply(200, list)
+    }
+
+    fn event(kind: &str, object: Value) -> Reply {
+        reply(200, json!({ "type": kind, "object": object }))
+    }
+
+    fn follower(api: &ScriptedApi) -> Follower<Pod, String> {
+        let version = |pod: Pod| pod.resource_version().unwrap();
+        Follower::new(Objects::all(&api.client), "spec.nodeName=a".into(), version)
+    }
+
+    /// Each request so far, such as "watch 5".
+    fn calls(api: &ScriptedApi) -> Vec<String> {
+        let call = |uri: &str| {
+            assert!(uri.contains("fieldSelector=spec.nodeName%3Da"), "{uri}");
+            let verb = if uri.contains("watch=") {
+                "watch"
+            } else {
+                "list"
+            };
+            let mut pairs = uri.split('&');
+            let version = pairs.find_map(|pair| pair.strip_prefix("resourceVersion="));
+            format!("{verb} {}", version.unwrap())
+        };
+        api.received().iter().map(|it| call(&it.uri)).collect()
+    }
+
+    #[tokio::test]
+    async fn it_lists_from_the_cache_resumes_by_version_and_lists_again_after_a_410() {
+        let api = ScriptedApi::new([
+            list("5"),
+            event("MODIFIED", pod("6")),
+            event("ERROR", json!({ "code": 410, "message": "too old" })),
+            list("9"),
+            event("DELETED", pod("10")),
+        ]);
+        let mut follower = follower(&api);
+        for expected in [
+            Sight::Listed(vec!["5".into()]),
+            Sight::Changed("6".into()),
+            Sight::Interrupted(ApiError::with_code(410, "too old")),
+            Sight::Listed(vec!["9".into()]),
+            Sight::Deleted("10".into()),
+        ] {
+            assert_eq!(follower.next().await, expected);
         }
-        sight.unwrap_or_else(|failure| self.interrupted(failure))
+        let expected = ["list 0", "watch 5", "watch 6", "list 0", "watch 9"];
+        assert_eq!(calls(&api), expected);
     }
 
-    fn interrupted(&mut self, failure: Failure) -> Sight<T> {
-        self.pause = self.backoff.next_wait(&mut fastrand::Rng::new());
-        Sight::Interrupted(failure)
+    #[tokio::test]
+    async fn a_throttled_watch_waits_as_long_as_it_is_told() {
+        let api = ScriptedApi::new([list("5"), throttled(2), event("ADDED", pod("6"))]);
+        let mut follower = follower(&api);
+        while follower.next().await != Sight::Changed("6".into()) {}
+        let received = api.received();
+        assert!(received[2].at - received[1].at >= Duration::from_secs(2));
     }
 
-    async fn rest_of_list(&mut self) -> Result<Vec<T>, Failure> {
-        let mut listed = Vec::new();
-        while let Event::InitApply(object) = self.next_event().await? {
-            listed.push((self.reduce)(object));
-        }
-        Ok(listed)
-    }
-
-    async fn next_event(&mut self) -> Result<Event<K>, Failure> {
-        let event = self.events.next().await.expect("a watcher never ends");
-        event.map_err(|error| match error {
-            Error::InitialListFailed(error)
-            | Error::WatchStartFailed(error)
-            | Error::WatchFailed(error) => facts::failure(error),
-            Error::WatchError(status) => facts::refusal(*status),
-            Error::NoResourceVersion => Failure::without_reply(error),
-        })
+    #[tokio::test]
+    async fn a_stalled_watch_is_reported_and_replaced() {
+        let api = ScriptedApi::new([list("5"), None, event("ADDED", pod("6"))]);
+        let mut follower = follower(&api);
+        follower.watch_deadline = Duration::from_secs(1);
+        follower.next().await;
+        let stalled = ApiError::without_reply("the watch has stalled");
+        assert_eq!(follower.next().await, Sight::Interrupted(stalled));
+        assert_eq!(follower.next().await, Sight::Changed("6".into()));
+        assert_eq!(calls(&api), ["list 0", "watch 5", "watch 5"]);
     }
 }

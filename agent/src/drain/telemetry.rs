@@ -13,8 +13,9 @@ use kube::Resource;
 use kube::api::ObjectMeta;
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 
-use super::cluster::{Cluster, within};
+use super::cluster::Cluster;
 use crate::clock;
+use crate::retry::within;
 
 /// Per drain. Its start and its end are always recorded.
 const MOST_WARNING_EVENTS: u32 = 10;

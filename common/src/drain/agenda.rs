@@ -6,6 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::call::{Action, Answer, Call, CallId, Notice};
+use crate::client::retry_after;
 use crate::k8s::ApiError;
 use crate::retry::{Backoff, FailureClass, up_to};
 use crate::time::Uptime;
@@ -14,7 +15,6 @@ use crate::time::Uptime;
 const MOST_IN_FLIGHT: usize = 8;
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 
 /// Collects what the parts of the machine want done during one step.
 pub struct Agenda {
@@ -101,15 +101,9 @@ impl Agenda {
         if self.quiet_until <= self.now {
             self.quiet_until = self.now + self.backoff.next_wait(&mut self.rng);
         }
-        self.quiet_until = self.quiet_until.max(self.now + asked_wait(failure));
+        let asked = retry_after(failure.retry_after, &mut self.rng);
+        self.quiet_until = self.quiet_until.max(self.now + asked);
     }
-}
-
-pub fn asked_wait(failure: &ApiError) -> Duration {
-    failure
-        .retry_after
-        .unwrap_or_default()
-        .min(LONGEST_RETRY_AFTER)
 }
 
 /// One call at a time, with back-off after a failure. Dropping an errand disowns its call.
@@ -185,7 +179,7 @@ impl Errand {
         let wait = self
             .backoff
             .next_wait(&mut agenda.rng)
-            .max(asked_wait(failure));
+            .max(retry_after(failure.retry_after, &mut agenda.rng));
         self.rest(agenda, wait);
     }
 

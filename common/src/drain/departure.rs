@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::agenda::{Agenda, Errand, asked_wait};
+use super::agenda::{Agenda, Errand};
 use super::call::{Answer, Call, LONGEST_WRITE, Notice};
 use super::inventory::Inventory;
 use super::pod::{ObjectName, Pod, Uid};
 use super::selector::Selector;
 use super::status::{PodPhase, PodStatus};
 use super::volume::{Mount, Volume};
+use crate::client::retry_after;
 use crate::k8s::ApiError;
 use crate::retry::FailureClass;
 use crate::time::Uptime;
@@ -62,7 +63,7 @@ impl Evictee {
 pub struct Refusal {
     pub kind: RefusalKind,
     pub waiting_for: String,
-    pub asked_wait: Duration,
+    pub retry_after: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,7 +92,7 @@ impl Verdict {
             Self::Refused(Refusal {
                 kind,
                 waiting_for,
-                asked_wait: asked_wait(failure),
+                retry_after: failure.retry_after,
             })
         };
         let says = |phrase| failure.message.contains(phrase);
@@ -106,7 +107,7 @@ impl Verdict {
             return Self::Refused(Refusal {
                 kind,
                 waiting_for,
-                asked_wait: Duration::ZERO,
+                retry_after: None,
             });
         }
         match failure.code {
@@ -282,8 +283,9 @@ impl Departure {
 
     fn withdraw(&mut self, agenda: &mut Agenda, refusal: Option<Refusal>) {
         if self.doubt_until.is_some() {
-            let asked_wait = refusal.map_or(Duration::ZERO, |refusal| refusal.asked_wait);
-            self.errand.rest(agenda, BETWEEN_READS.max(asked_wait));
+            let asked = refusal.and_then(|refusal| refusal.retry_after);
+            let wait = retry_after(asked, &mut agenda.rng);
+            self.errand.rest(agenda, BETWEEN_READS.max(wait));
             self.step = Step::Read;
         } else {
             self.step = Step::Withdrawn(refusal);

@@ -14,6 +14,7 @@ use super::plan::{Group, Plan, Wave};
 use super::pod::{Pod, Uid};
 use super::status::{PodPhase, PodStatus};
 use super::transfer::poll_interval;
+use crate::client::retry_after;
 use crate::retry::Backoff;
 use crate::time::Uptime;
 
@@ -91,7 +92,8 @@ impl Queue {
             .refused
             .remove(&pod)
             .map_or(fresh, |earlier| earlier.backoff);
-        let retry_at = agenda.now + backoff.next_wait(&mut agenda.rng).max(refusal.asked_wait);
+        let asked = retry_after(refusal.retry_after, &mut agenda.rng);
+        let retry_at = agenda.now + backoff.next_wait(&mut agenda.rng).max(asked);
         self.refused.insert(
             pod,
             Refused {

@@ -66,6 +66,11 @@ impl ApiError {
         self.reason == "Conflict"
     }
 
+    /// A server or a proxy is overloaded, starting or stopping, and may soon take the same call.
+    pub fn is_busy(&self) -> bool {
+        matches!(self.code, Some(429 | 503 | 504))
+    }
+
     /// Somebody else changed or removed the object first.
     pub fn lost_a_race(&self) -> bool {
         matches!(self.code, Some(404 | 409))

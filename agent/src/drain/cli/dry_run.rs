@@ -14,7 +14,8 @@ use holdfast_common::text::printable;
 use super::CALL_DEADLINE;
 use super::display::Display;
 use crate::clock;
-use crate::drain::cluster::{Cluster, within};
+use crate::drain::cluster::Cluster;
+use crate::retry::while_busy;
 
 const LOOKUPS_AT_ONCE: usize = 8;
 
@@ -23,11 +24,12 @@ type Budgets = BTreeMap<String, Vec<Budget>>;
 async fn ask(cluster: &Cluster, call: Call) -> anyhow::Result<Answer> {
     let (purpose, config) = (call.purpose(), Config::default());
     let is_scan = call.deadline(&config.drain).is_none();
-    let answer = cluster.perform(call, &config);
+    let perform = || cluster.perform(call.clone(), &config);
+    // A scan retries each page by itself.
     let answer = if is_scan {
-        answer.await
+        perform().await
     } else {
-        within(CALL_DEADLINE, answer).await
+        while_busy(CALL_DEADLINE, perform).await
     };
     answer.with_context(|| format!("cannot {purpose}"))
 }

@@ -12,12 +12,13 @@ use holdfast_common::time::Span;
 use serde_json::json;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::call;
+use super::CALL_DEADLINE;
 use super::display::Display;
 use super::progress::Progress;
 use crate::clock;
 use crate::drain::cluster::Cluster;
 use crate::drain::sight::Sight;
+use crate::retry::while_busy;
 
 const FIRST_ANSWER: Span = Span::from_secs(20);
 /// A draining agent writes its status at least every two minutes.
@@ -31,7 +32,8 @@ async fn set_request(
     options: Option<&str>,
 ) -> anyhow::Result<NodeView> {
     let annotations = json!({ REQUEST_ANNOTATION: request, OPTIONS_ANNOTATION: options });
-    let patched = call(cluster.patch_node(json!({ "metadata": { "annotations": annotations } })));
+    let patch = json!({ "metadata": { "annotations": annotations } });
+    let patched = while_busy(CALL_DEADLINE, || cluster.patch_node(patch.clone()));
     patched.await.context("cannot annotate the node")
 }
 

@@ -16,9 +16,9 @@ use holdfast_common::text::printable;
 use holdfast_common::time::{BadSpan, Span};
 
 use self::display::Display;
-use super::cluster::{Cluster, within};
-use super::facts;
+use super::cluster::Cluster;
 use crate::api::{ClusterChoice, object_name};
+use crate::retry::while_busy;
 
 const CALL_DEADLINE: Duration = Duration::from_secs(20);
 
@@ -85,10 +85,6 @@ impl Args {
     }
 }
 
-async fn call<T>(call: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
-    Ok(within(CALL_DEADLINE, async { call.await.map_err(facts::failure) }).await?)
-}
-
 pub async fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let client = kube::Client::try_from(args.cluster.config().await?)?;
     args.nodes.sort();
@@ -98,7 +94,7 @@ pub async fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let mut nodes = Vec::new();
     for name in &args.nodes {
         let cluster = Cluster::new(client.clone(), name, "");
-        let view = call(cluster.read_node()).await;
+        let view = while_busy(CALL_DEADLINE, || cluster.read_node()).await;
         let view = view.map_err(|error| {
             anyhow!("cannot read node {name}: {}", printable(&error.to_string()))
         })?;
