@@ -8,6 +8,7 @@ pub mod cluster;
 pub mod config;
 pub mod doctor;
 pub mod drain;
+mod events;
 pub mod files;
 pub mod heartbeat;
 pub mod logging;

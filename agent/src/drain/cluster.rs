@@ -11,7 +11,7 @@ use holdfast_common::k8s::ApiError;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{Event, Node, PersistentVolume, PersistentVolumeClaim, Pod};
+use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::storage::v1::{CSIDriver, VolumeAttachment};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -253,11 +253,5 @@ impl Cluster {
             self.leases().create(&lease).await?
         };
         Ok(written.resource_version().unwrap_or_default())
-    }
-
-    /// Kubernetes keeps the Events of Nodes in the namespace `default`.
-    pub async fn record(&self, event: &Event) -> Result<(), ApiError> {
-        let events = self.inside::<Event>("default");
-        events.create(event).await.map(drop)
     }
 }

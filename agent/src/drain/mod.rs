@@ -61,7 +61,7 @@ pub async fn run(mut context: Context) {
         &context.node_name,
         &context.namespace,
     );
-    let mut telemetry = Telemetry::new(cluster.clone());
+    let mut telemetry = Telemetry::new(context.client.clone());
     let Some(mut drain) = start(&mut context).await else {
         return;
     };

@@ -7,35 +7,32 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use holdfast_common::drain::{CloudErrorClass, DrainPhase, DrainStatus, Notice, RefusalKind};
 use holdfast_common::text::{clipped, printable};
-use k8s_openapi::api::core::v1::{Event, EventSource, Node};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::Resource;
-use kube::api::ObjectMeta;
+use k8s_openapi::api::core::v1::Node;
+use kube::{Client, ResourceExt};
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 
-use super::cluster::Cluster;
-use crate::clock;
-use crate::retry::within;
+use crate::events::NodeEvent;
+use crate::events::Severity::{self, Normal, Warning};
 
 /// Per drain. Its start and its end are always recorded.
 const MOST_WARNING_EVENTS: u32 = 10;
 const EVENT_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Telemetry {
-    cluster: Cluster,
+    client: Client,
     warnings_left: u32,
     sending: FuturesUnordered<BoxFuture<'static, ()>>,
 }
 
 impl Telemetry {
-    pub fn new(cluster: Cluster) -> Self {
+    pub fn new(client: Client) -> Self {
         describe_metrics();
         set_gauges(None);
         for outcome in ["done", "failed", "cancelled"] {
             counter!("holdfast_drain_requests_total", "outcome" => outcome).increment(0);
         }
         Self {
-            cluster,
+            client,
             warnings_left: MOST_WARNING_EVENTS,
             sending: FuturesUnordered::new(),
         }
@@ -43,72 +40,61 @@ impl Telemetry {
 
     pub fn tell(&mut self, notice: Notice, node: Option<&Node>) {
         count(&notice);
-        let (reason, is_warning, message) = match notice {
+        let (reason, severity, message) = match notice {
             Notice::Started { request } => {
                 self.warnings_left = MOST_WARNING_EVENTS;
                 (
                     "DrainStarted",
-                    false,
+                    Normal,
                     format!("draining for request {request}"),
                 )
             }
-            Notice::Done(summary) => ("DrainDone", false, summary),
+            Notice::Done(summary) => ("DrainDone", Normal, summary),
             Notice::Cancelled { request } => (
                 "DrainCancelled",
-                false,
+                Normal,
                 format!("request {request} was removed"),
             ),
-            Notice::Failed(why) => ("DrainFailed", true, why),
-            Notice::Blocked(by) => ("DrainBlocked", true, by),
-            Notice::Warning(text) => ("DrainWarning", true, text),
+            Notice::Failed(why) => ("DrainFailed", Warning, why),
+            Notice::Blocked(by) => ("DrainBlocked", Warning, by),
+            Notice::Warning(text) => ("DrainWarning", Warning, text),
             Notice::Throttled { slots } => (
                 "DrainThrottled",
-                true,
+                Warning,
                 format!("the cloud is throttling: down to {slots} slots"),
             ),
             Notice::Evicted | Notice::Refused(_) | Notice::CloudError(_) | Notice::Moved => return,
         };
         let message = clipped(&printable(&message), 1000);
-        if is_warning {
+        if severity == Warning {
             tracing::warn!(reason, "{message}");
         } else {
             tracing::info!(reason, "{message}");
         }
-        if is_warning && reason != "DrainFailed" {
+        if severity == Warning && reason != "DrainFailed" {
             let Some(left) = self.warnings_left.checked_sub(1) else {
                 return;
             };
             self.warnings_left = left;
         }
         if let Some(node) = node {
-            self.record(node, reason, is_warning, message);
+            self.record(node, reason, severity, message);
         }
     }
 
-    fn record(&mut self, node: &Node, reason: &str, is_warning: bool, message: String) {
-        let cluster = self.cluster.clone();
-        let now = Some(Time(clock::now().wall));
-        let event = Event {
-            metadata: ObjectMeta {
-                generate_name: Some("holdfast-drain-".into()),
-                ..Default::default()
-            },
-            involved_object: node.object_ref(&()),
-            reason: Some(reason.into()),
-            message: Some(message),
-            type_: Some(if is_warning { "Warning" } else { "Normal" }.into()),
-            source: Some(EventSource {
-                component: Some("holdfast".into()),
-                host: Some(cluster.node.clone()),
-            }),
-            first_timestamp: now.clone(),
-            last_timestamp: now,
-            count: Some(1),
-            ..Event::default()
+    fn record(&mut self, node: &Node, reason: &'static str, severity: Severity, message: String) {
+        let client = self.client.clone();
+        let event = NodeEvent {
+            name_prefix: "holdfast-drain-",
+            node_name: node.name_any(),
+            node_uid: node.uid(),
+            severity,
+            reason,
+            message,
+            since: None,
         };
         let send = async move {
-            // An Event is a courtesy, and not worth a retry.
-            if let Err(failure) = within(EVENT_DEADLINE, cluster.record(&event)).await {
+            if let Err(failure) = event.post(&client, EVENT_DEADLINE).await {
                 tracing::warn!(
                     "cannot record an Event: {}",
                     printable(&failure.to_string())

@@ -7,13 +7,10 @@ use std::time::Duration;
 
 use holdfast_common::retry::up_to;
 use holdfast_common::status::Outage;
-use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
-use kube::Api;
 use tokio::sync::watch;
 
 use super::Handle;
-use crate::api::describe;
+use crate::events::{NodeEvent, Severity};
 
 const FLEET_EVENTS_PER_SECOND: u32 = 10;
 const QUIET_FOR: Duration = Duration::from_secs(5 * 60);
@@ -46,8 +43,6 @@ pub async fn post(
     client: kube::Client,
     node_name: String,
 ) {
-    // Events about an object with no namespace belong in `default`.
-    let events = Api::<Event>::namespaced(client, "default");
     while added.wait_for(|pending| pending.count > 0).await.is_ok() {
         let turn = up_to(
             heartbeat.fleet_spread(FLEET_EVENTS_PER_SECOND),
@@ -61,59 +56,33 @@ pub async fn post(
         else {
             continue;
         };
-        let why = match tokio::time::timeout(
-            TIMEOUT,
-            events.create(&Default::default(), &event(&node_name, count, &outage)),
-        )
-        .await
-        {
-            Ok(posted) => posted.err().map(|error| describe(&error)),
-            Err(elapsed) => Some(elapsed.to_string()),
-        };
-        if let Some(why) = why {
-            tracing::warn!(why, "cannot post the outage's Event");
+        let event = event(&node_name, count, &outage);
+        if let Err(error) = event.post(&client, TIMEOUT).await {
+            tracing::warn!(why = error.to_string(), "cannot post the outage's Event");
         }
         tokio::time::sleep(QUIET_FOR).await;
     }
 }
 
-fn event(node_name: &str, count: i32, outage: &Outage) -> Event {
-    let was_in_time = outage.margin_seconds.0 > 0.0;
+fn event(node_name: &str, count: i32, outage: &Outage) -> NodeEvent {
+    let (severity, reason) = if outage.margin_seconds.0 > 0.0 {
+        (Severity::Normal, "OutageCovered")
+    } else {
+        (Severity::Warning, "OutageOutlastedGrace")
+    };
     let which = if count > 1 {
         format!("The closest of {count} outages")
     } else {
         "Outage".into()
     };
-    Event {
-        metadata: ObjectMeta {
-            generate_name: Some("holdfast-".into()),
-            ..ObjectMeta::default()
-        },
-        involved_object: ObjectReference {
-            api_version: Some("v1".into()),
-            kind: Some("Node".into()),
-            name: Some(node_name.into()),
-            // The kubelet's convention, by which `kubectl describe node` finds it.
-            uid: Some(node_name.into()),
-            ..ObjectReference::default()
-        },
-        type_: Some(if was_in_time { "Normal" } else { "Warning" }.into()),
-        reason: Some(
-            if was_in_time {
-                "OutageCovered"
-            } else {
-                "OutageOutlastedGrace"
-            }
-            .into(),
-        ),
-        message: Some(format!("{which}, from {:.0}: {outage}", outage.started)),
-        source: Some(EventSource {
-            component: Some("holdfast".into()),
-            host: Some(node_name.into()),
-        }),
-        first_timestamp: Some(Time(outage.started)),
-        last_timestamp: Some(Time(jiff::Timestamp::now())),
-        count: Some(1),
-        ..Event::default()
+    NodeEvent {
+        name_prefix: "holdfast-",
+        node_name: node_name.into(),
+        // The kubelet's convention, by which `kubectl describe node` finds it.
+        node_uid: Some(node_name.into()),
+        severity,
+        reason,
+        message: format!("{which}, from {:.0}: {outage}", outage.started),
+        since: Some(outage.started),
     }
 }
