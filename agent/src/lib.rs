@@ -21,3 +21,4 @@ mod scripted_api;
 pub mod state_dir;
 pub mod status;
 pub mod store;
+mod tasks;

@@ -3,17 +3,21 @@
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, bail};
+use holdfast_common::drain::DrainStatus;
+use holdfast_common::heartbeat::Notice;
+use holdfast_common::time::BootId;
+use k8s_openapi::api::core::v1::Node;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::watch;
+use tokio::sync::{Mutex, mpsc, watch};
 
 use crate::api::{Connections, CredentialSource, object_name, routed_client};
 use crate::config::Settings;
 use crate::status::{Metrics, Sources};
 use crate::store::Store;
+use crate::tasks::Tasks;
 use crate::{clock, cluster, drain, heartbeat, logging, status};
 
 /// Enough that a drain's parallel calls do not each cost a handshake.
@@ -84,11 +88,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         signal(SignalKind::interrupt())?,
     );
     // Nothing needs saving on the way out: each change is stored as it happens.
-    tokio::select! {
+    let ended = tokio::select! {
         failed = work(args) => failed,
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
-    }
+    };
+    logging::finish().await;
+    ended
 }
 
 /// Once a large block has been freed, glibc takes the next from the heap and clears it. sled's
@@ -113,13 +119,14 @@ async fn work(args: Args) -> anyhow::Result<()> {
     let settings = Settings::load(args.place.config, &store).await?;
 
     let config = settings.subscribe().borrow().clone();
-    let second = config.metrics.listen.or(args
+    let metrics_address = config.metrics.listen.or(args
         .metrics_ip
         .map(|ip| SocketAddr::new(ip, args.metrics_port)));
-    let mut listeners = vec![listen("status.listen", config.status.listen).await?];
-    if let Some(address) = second {
-        listeners.push(listen("metrics.listen", address).await?);
-    }
+    // Unlike the metrics port, this one must be ours: the probes would get another's answers.
+    let address = config.status.listen;
+    let listener = TcpListener::bind(address).await.with_context(|| {
+        format!("cannot listen on {address}; free that port, or change status.listen")
+    })?;
 
     let (heartbeat, notices) = heartbeat::start(
         &node_name,
@@ -127,34 +134,11 @@ async fn work(args: Args) -> anyhow::Result<()> {
         credentials.clone(),
         settings.subscribe(),
     )?;
-    tracing::info!(node = node_name, version = env!("CARGO_PKG_VERSION"), status = %listeners[0].local_addr()?, "started");
+    tracing::info!(node = node_name, version = env!("CARGO_PKG_VERSION"), status = %listener.local_addr()?, "started");
 
     let connections = Connections::new(credentials.clone(), settings.subscribe(), IDLE_CONNECTIONS);
     let client = routed_client(connections, heartbeat.route.clone(), &namespace);
-    let (node, drain_status) = (watch::Sender::new(None), watch::Sender::new(None));
-    tokio::spawn(heartbeat.clone().keep_memory(store.clone()));
-    tokio::spawn(heartbeat::pass_on_notices(
-        notices,
-        heartbeat.clone(),
-        client.clone(),
-        node_name.clone(),
-    ));
-    tokio::spawn(credentials.clone().follow());
-    tokio::spawn(settings.clone().follow(store.clone()));
-    tokio::spawn(cluster::follow_api_servers(
-        client.clone(),
-        heartbeat.clone(),
-        settings.subscribe(),
-    ));
-    tokio::spawn(cluster::follow_node(
-        client.clone(),
-        node_name.clone(),
-        heartbeat.clone(),
-        settings.clone(),
-        node.clone(),
-    ));
-    tokio::spawn(cluster::survey_regularly(client.clone(), heartbeat.clone()));
-
+    let drain_status = watch::Sender::new(None);
     let sources = Arc::new(Sources {
         node_name: node_name.clone(),
         started_at,
@@ -162,37 +146,98 @@ async fn work(args: Args) -> anyhow::Result<()> {
         drain: drain_status.subscribe(),
         settings: settings.clone(),
         store: store.clone(),
-        credentials,
+        credentials: credentials.clone(),
         metrics: Metrics::install()?,
     });
-    for listener in listeners {
-        tokio::spawn(status::serve(listener, sources.clone()));
-    }
-    tokio::spawn(keep_draining(move || drain::Context {
-        client: client.clone(),
-        node_name: node_name.clone(),
-        namespace: namespace.clone(),
-        boot_id: boot_id.clone(),
-        config: settings.subscribe(),
-        node: node.subscribe(),
-        store: store.clone(),
-        status: drain_status.clone(),
-    }));
+    let parts = Parts {
+        node_name,
+        namespace,
+        boot_id,
+        client,
+        credentials,
+        settings,
+        store,
+        heartbeat: heartbeat.clone(),
+        notices: Arc::new(Mutex::new(notices)),
+        node: watch::Sender::new(None),
+        drain_status,
+        sources,
+        listener: Arc::new(listener),
+    };
+    let _tasks = start_tasks(parts, metrics_address);
 
     heartbeat.ended().await;
     bail!("the heartbeat's thread has ended")
 }
 
-async fn listen(key: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
-    TcpListener::bind(address)
-        .await
-        .with_context(|| format!("cannot listen on {address}; free that port, or change {key}"))
+/// What the tasks share, and what outlives a panic in any of them.
+#[derive(Clone)]
+struct Parts {
+    node_name: String,
+    namespace: String,
+    boot_id: BootId,
+    client: kube::Client,
+    credentials: CredentialSource,
+    settings: Settings,
+    store: Store,
+    heartbeat: heartbeat::Handle,
+    notices: Arc<Mutex<mpsc::Receiver<Notice>>>,
+    node: watch::Sender<Option<Arc<Node>>>,
+    drain_status: watch::Sender<Option<DrainStatus>>,
+    sources: Arc<Sources>,
+    listener: Arc<TcpListener>,
 }
 
-/// A panic in the drain must not take the heartbeat with it. The journal lets the drain resume.
-async fn keep_draining(context: impl Fn() -> drain::Context) {
-    while tokio::spawn(drain::run(context())).await.is_err() {
-        tracing::error!("the drain panicked, and starts again shortly");
-        tokio::time::sleep(Duration::from_secs(30)).await;
+fn start_tasks(parts: Parts, metrics_address: Option<SocketAddr>) -> Tasks<Parts> {
+    let mut tasks = Tasks::new(parts);
+    tasks.keep_running("memory", |it| it.heartbeat.keep_memory(it.store));
+    tasks.keep_running("notices", pass_on_notices);
+    tasks.keep_running("credentials", |it| it.credentials.follow());
+    tasks.keep_running("config", |it| it.settings.follow(it.store));
+    tasks.keep_running("discovery", |it| {
+        cluster::follow_api_servers(it.client, it.heartbeat, it.settings.subscribe())
+    });
+    tasks.keep_running("node watch", |it| {
+        cluster::follow_node(it.client, it.node_name, it.heartbeat, it.settings, it.node)
+    });
+    tasks.keep_running("survey", |it| {
+        cluster::survey_regularly(it.client, it.heartbeat)
+    });
+    tasks.keep_running("status port", async |it| {
+        status::serve_on(&it.listener, it.sources).await;
+    });
+    if let Some(address) = metrics_address {
+        tasks.keep_running("metrics port", move |it| {
+            status::serve_once_free(address, it.sources)
+        });
     }
+    // After a panic, the drain resumes from its journal.
+    tasks.keep_running("drain", |it| {
+        drain::run(drain::Context {
+            client: it.client,
+            node_name: it.node_name,
+            namespace: it.namespace,
+            boot_id: it.boot_id,
+            config: it.settings.subscribe(),
+            node: it.node.subscribe(),
+            store: it.store,
+            status: it.drain_status,
+        })
+    });
+    tasks
+}
+
+/// Relays the notices, since a panic would drop the heartbeat's only queue with its reader.
+async fn pass_on_notices(parts: Parts) {
+    let (relay, relayed) = mpsc::channel(1);
+    let forward = async move {
+        let mut notices = parts.notices.lock().await;
+        while let Some(notice) = notices.recv().await
+            && relay.send(notice).await.is_ok()
+        {}
+    };
+    tokio::join!(
+        forward,
+        heartbeat::pass_on_notices(relayed, parts.heartbeat, parts.client, parts.node_name)
+    );
 }

@@ -12,6 +12,7 @@ use tokio::sync::watch;
 
 pub use self::metrics::Metrics;
 pub use self::server::serve;
+pub(crate) use self::server::{serve_on, serve_once_free};
 use crate::api::CredentialSource;
 use crate::config::Settings;
 use crate::store::Store;

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,8 +17,34 @@ use super::{Sources, routes};
 const CONNECTION_DEADLINE: Duration = Duration::from_secs(5);
 const LARGEST_REQUEST: usize = 16 << 10;
 const MOST_CONNECTIONS: usize = 64;
+const BETWEEN_BINDS: Duration = Duration::from_secs(5);
 
 pub async fn serve(listener: TcpListener, sources: Arc<Sources>) {
+    serve_on(&listener, sources).await;
+}
+
+/// For the metrics port, which the agent can work without.
+pub(crate) async fn serve_once_free(address: SocketAddr, sources: Arc<Sources>) {
+    let mut bound = TcpListener::bind(address).await;
+    if let Err(error) = &bound {
+        tracing::warn!(
+            %address,
+            why = %error,
+            "cannot listen for metrics, and will keep trying; free that port, or change metrics.listen"
+        );
+    }
+    let listener = loop {
+        if let Ok(listener) = bound {
+            break listener;
+        }
+        tokio::time::sleep(BETWEEN_BINDS).await;
+        bound = TcpListener::bind(address).await;
+    };
+    tracing::info!(%address, "serving metrics");
+    serve(listener, sources).await;
+}
+
+pub(crate) async fn serve_on(listener: &TcpListener, sources: Arc<Sources>) {
     let mut open: VecDeque<JoinHandle<()>> = VecDeque::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {

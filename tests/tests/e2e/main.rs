@@ -18,3 +18,4 @@ mod operate_doctor;
 mod operate_flow_control;
 mod operate_monitoring;
 mod operate_status;
+mod operate_surroundings;
