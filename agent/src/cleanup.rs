@@ -12,10 +12,11 @@ use holdfast_common::text::printable;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{DeleteParams, ListParams, ObjectMeta};
 use kube::{Client, Resource};
 use serde::de::DeserializeOwned;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::api::ClusterChoice;
 use crate::objects::{Objects, optional};
@@ -91,7 +92,7 @@ impl Sweep {
             } else {
                 continue;
             };
-            let work = || clean_node(&nodes, name(&node));
+            let work = || clean(&nodes, name(&node), node_patch);
             self.carry_out("node", &node, what, work).await?;
         }
         Ok(())
@@ -99,10 +100,9 @@ impl Sweep {
 
     async fn node_leases(&mut self) -> anyhow::Result<()> {
         let leases = Objects::<Lease>::namespaced(&self.client, "kube-node-lease");
-        let patch = json!({"metadata": {"annotations": {RENEWAL_ANNOTATION: null}}});
         for lease in list(&leases, ListParams::default()).await? {
             if has(&lease, RENEWAL_ANNOTATION) {
-                let work = || leases.patch(name(&lease), &patch);
+                let work = || clean(&leases, name(&lease), lease_patch);
                 self.carry_out("lease", &lease, "remove the annotation", work)
                     .await?;
             }
@@ -150,19 +150,47 @@ impl Sweep {
     }
 }
 
-/// Applies only to the version that it read, so that it cannot lift a cordon set by another.
-async fn clean_node(nodes: &Objects<Node>, name: &str) -> Result<(), ApiError> {
+fn node_patch(node: &Node) -> Value {
+    let mut patch = json!({});
+    for key in NODE_ANNOTATIONS {
+        patch["metadata"]["annotations"][key] = json!(null);
+    }
+    if has(&node.metadata, CORDON_ANNOTATION) {
+        patch["spec"]["unschedulable"] = json!(null);
+    }
+    patch
+}
+
+/// Raises `renewTime` by the least that it can.
+///
+/// The node controller remembers a Lease only when its `renewTime` rises. From Kubernetes 1.37 it
+/// does not mark a node while the live Lease has another version than the one that it remembers.
+/// So a write that left `renewTime` alone would keep a dead node Ready.
+fn lease_patch(lease: &Lease) -> Value {
+    let mut patch = json!({ "metadata": { "annotations": { RENEWAL_ANNOTATION: null } } });
+    let renewed = lease
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.renew_time.as_ref());
+    if let Some(later) = renewed.and_then(|time| time.0.checked_add(Duration::from_micros(1)).ok())
+    {
+        patch["spec"]["renewTime"] = json!(MicroTime(later));
+    }
+    patch
+}
+
+/// Patches only the version that it read, so that it cannot lift a cordon set by another, or undo
+/// a kubelet's renewal.
+async fn clean<K>(objects: &Objects<K>, name: &str, patch: fn(&K) -> Value) -> Result<(), ApiError>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Send + 'static,
+{
     let mut conflicts = 0;
     loop {
-        let node = nodes.get_metadata(name).await?;
-        let mut patch = json!({ "metadata": { "resourceVersion": node.resource_version } });
-        for key in NODE_ANNOTATIONS {
-            patch["metadata"]["annotations"][key] = json!(null);
-        }
-        if has(&node, CORDON_ANNOTATION) {
-            patch["spec"]["unschedulable"] = json!(null);
-        }
-        match nodes.patch(name, &patch).await {
+        let object = objects.get(name).await?;
+        let mut patch = patch(&object);
+        patch["metadata"]["resourceVersion"] = json!(object.meta().resource_version);
+        match objects.patch(name, &patch).await {
             Err(error) if error.is_conflict() && conflicts < MOST_CONFLICTS => {
                 conflicts += 1;
             }
@@ -197,4 +225,34 @@ fn name(object: &ObjectMeta) -> &str {
 fn has(object: &ObjectMeta, annotation: &str) -> bool {
     let annotations = object.annotations.as_ref();
     annotations.is_some_and(|all| all.contains_key(annotation))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::scripted_api::{ScriptedApi, reply};
+
+    #[tokio::test]
+    async fn cleaning_a_lease_raises_the_renew_time_of_the_version_that_it_replaces() {
+        let lease = |version, renewed| {
+            let metadata = json!({ "resourceVersion": version });
+            reply(
+                200,
+                json!({ "metadata": metadata, "spec": { "renewTime": renewed } }),
+            )
+        };
+        let api = ScriptedApi::new([
+            lease("1", "2026-01-01T00:00:00.000000Z"),
+            reply(409, json!({ "reason": "Conflict" })),
+            lease("2", "2026-01-01T00:00:10.999999Z"),
+            reply(200, "{}"),
+        ]);
+        let leases = Objects::namespaced(&api.client, "kube-node-lease");
+        clean(&leases, "node", lease_patch).await.unwrap();
+        let expected = json!({
+            "metadata": { "resourceVersion": "2", "annotations": { RENEWAL_ANNOTATION: null } },
+            "spec": { "renewTime": "2026-01-01T00:00:11.000000Z" },
+        });
+        assert_eq!(api.received()[3].body, expected);
+    }
 }

@@ -121,7 +121,7 @@ const LEFTOVERS: &str = r#"
 {apiVersion: v1, kind: Node, metadata: {name: untouched}}
 ---
 {apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: drained, namespace: kube-node-lease,
- annotations: {holdfast/renewal: "{}"}}}
+ annotations: {holdfast/renewal: "{}"}}, spec: {renewTime: "2026-01-01T00:00:00.000000Z"}}
 ---
 {apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: holdfast-slot-3, namespace: default,
  labels: {holdfast/drain-lease: slot}}}
@@ -147,7 +147,8 @@ fn cleanup_removes_only_what_is_holdfasts() -> Result<()> {
         };
         let state = async || {
             let columns = "--output=jsonpath={range .items[*]}\
-                           {.metadata.name}:{.spec.unschedulable}:{.metadata.annotations} {end}";
+                           {.metadata.name}:{.spec.unschedulable}:{.metadata.annotations}\
+                           {.spec.renewTime} {end}";
             let mut state = lab.kubectl(["get", "nodes,leases", columns]).await?;
             let node_leases = ["get", "leases", "--namespace=kube-node-lease", columns];
             state += &lab.kubectl(node_leases).await?;
@@ -161,7 +162,8 @@ fn cleanup_removes_only_what_is_holdfasts() -> Result<()> {
         assert!(done.contains("node drained: lift the cordon"), "{done}");
         assert_eq!(
             state().await?,
-            r#"cordoned-by-hand:true: drained::{"note":"kept"} untouched:: leader:: drained:: "#
+            "cordoned-by-hand:true: drained::{\"note\":\"kept\"} untouched:: leader:: \
+             drained::2026-01-01T00:00:00.000001Z "
         );
         assert_eq!(cleanup(&[]).await?, "Objects cleaned: 0.\n");
         Ok(())
