@@ -21,7 +21,7 @@ pub enum Mode {
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct HeartbeatConfig {
     /// `renew` keeps the Lease fresh. `observe` measures and reports, and never writes it.
-    /// `disabled` leaves the Lease alone altogether.
+    /// `disabled` reports nothing either, and follows the Lease only to notice a stale connection.
     pub mode: Mode,
     /// The controller manager's `--node-monitor-grace-period`. `auto` assumes 50s from
     /// Kubernetes 1.32, and 40s before.

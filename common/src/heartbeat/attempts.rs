@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::protocol::{AttemptId, Request};
+use crate::client::ConnectionId;
 use crate::config::Endpoint;
 use crate::status::RequestKind;
 use crate::time::Uptime;
@@ -13,18 +14,18 @@ pub const SERVER_TIMEOUT: Duration = Duration::from_secs(30);
 /// A server queues a request for a quarter of its timeout, and then answers 429. An attempt ends
 /// before that, or a stalled etcd would earn it a `Retry-After` that outlasts the stall.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(7);
-/// The watch can bring a renewal before its reply does. Waiting for the reply saves the connection.
+/// An attempt that was overtaken gets this long to show that its server works.
 const REPLY_MAY_LAG: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub struct Attempt {
     pub id: AttemptId,
+    pub connection: ConnectionId,
     pub path: Endpoint,
     pub sent_at: Uptime,
     /// The newest version that was known when this was sent.
     pub known_version: Option<u64>,
     renew_time: Option<Timestamp>,
-    slow_at: Uptime,
     expires_at: Uptime,
 }
 
@@ -49,10 +50,10 @@ impl InFlight {
     pub fn add(
         &mut self,
         now: Uptime,
+        connection: ConnectionId,
         path: Endpoint,
         request: &Request,
         known_version: Option<u64>,
-        hedge_delay: Duration,
     ) -> AttemptId {
         self.sent += 1;
         let id = AttemptId(self.sent);
@@ -60,15 +61,14 @@ impl InFlight {
             Request::Read => None,
             Request::Renew { renewal, .. } => Some(renewal.renew_time),
         };
-        let (slow_at, expires_at) = (now + hedge_delay, now + ATTEMPT_TIMEOUT);
         self.attempts.push(Attempt {
             id,
+            connection,
             path,
             sent_at: now,
             known_version,
             renew_time,
-            slow_at,
-            expires_at,
+            expires_at: now + ATTEMPT_TIMEOUT,
         });
         id
     }
@@ -85,16 +85,17 @@ impl InFlight {
             .or_else(|| self.take(|_| too_many))
     }
 
-    /// The Lease has moved on. Attempts that are not yet slow may finish, and keep their connections.
-    pub fn overtaken_by(&mut self, now: Uptime, renew_time: Timestamp) {
+    /// The Lease has moved on.
+    pub fn overtaken(&mut self, now: Uptime, round_trip: Duration) {
         for attempt in &mut self.attempts {
-            let won = attempt.renew_time == Some(renew_time);
-            attempt.expires_at = attempt.expires_at.min(if won {
-                now + REPLY_MAY_LAG
-            } else {
-                attempt.slow_at
-            });
+            attempt.expires_at = attempt.expires_at.min(now + REPLY_MAY_LAG + round_trip);
         }
+    }
+
+    pub fn oldest_on(&self, connection: ConnectionId) -> Option<Uptime> {
+        let mut attempts = self.attempts.iter();
+        let oldest = attempts.find(|attempt| attempt.connection == connection);
+        oldest.map(|attempt| attempt.sent_at)
     }
 
     pub fn next_expiry(&self) -> Option<Uptime> {

@@ -15,6 +15,7 @@ const RECHECK_AFTER: Duration = Duration::from_secs(1);
 pub struct Gate {
     asked_at: Option<Uptime>,
     answer: Option<(Uptime, Result<(), String>)>,
+    failing_since: Option<Uptime>,
 }
 
 impl Gate {
@@ -31,6 +32,7 @@ impl Gate {
         };
         // A pass that lay unread while the agent was paused says nothing about the present.
         if result.is_err() || now.since(asked_at) <= HEALTH_CHECK_TIMEOUT {
+            self.failing_since = (result.is_err()).then(|| self.failing_since.unwrap_or(now));
             self.answer = Some((now, result));
         }
     }
@@ -41,6 +43,13 @@ impl Gate {
 
     pub fn failure(&self) -> Option<&str> {
         self.answer.as_ref()?.1.as_ref().err().map(String::as_str)
+    }
+
+    /// Whether the check has failed from well before `at` until well after it.
+    pub fn failed_around(&self, at: Uptime) -> bool {
+        let margin = HEALTH_CHECK_TIMEOUT * 2;
+        self.failing_since.is_some_and(|since| since + margin <= at)
+            && (self.answer.as_ref()).is_some_and(|(last, _)| *last >= at + margin)
     }
 
     pub fn never_answered(&self) -> bool {

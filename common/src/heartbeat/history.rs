@@ -56,18 +56,20 @@ impl History {
     }
 
     pub fn attempt_ended(&mut self, now: Uptime, attempt: &Attempt, result: AttemptResult) {
+        let made = (attempt.sent_at, attempt.path.clone(), attempt.kind());
+        self.count(now, made, result);
+    }
+
+    /// A connection that an attempt waited for has failed, which counts as a failed attempt.
+    pub fn connection_failed(&mut self, now: Uptime, made: (Uptime, Endpoint, RequestKind)) {
+        self.count(now, made, AttemptResult::Failed);
+    }
+
+    fn count(&mut self, now: Uptime, made: (Uptime, Endpoint, RequestKind), result: AttemptResult) {
+        let (at, path, kind) = made;
         self.stretch.attempts += 1;
         *self.totals.attempts.entry(result).or_default() += 1;
-        keep(
-            &mut self.attempts,
-            (
-                attempt.sent_at,
-                now.since(attempt.sent_at),
-                attempt.path.clone(),
-                attempt.kind(),
-                result,
-            ),
-        );
+        keep(&mut self.attempts, (at, now.since(at), path, kind, result));
     }
 
     /// Records a write that landed at `at`, and returns the outage that it ends.

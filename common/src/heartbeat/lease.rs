@@ -14,6 +14,9 @@ pub const RENEWAL_ANNOTATION: &str = "holdfast/renewal";
 /// The kubelet renews four times per Lease duration, which is 40 s unless it is told otherwise.
 pub const USUAL_KUBELET_PERIOD: Duration = Duration::from_secs(10);
 
+/// No clock that was set right is stepped back by more.
+const FURTHEST_AHEAD: SignedDuration = SignedDuration::from_hours(366 * 24);
+
 /// The parts of a node's Lease that matter here.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Lease {
@@ -53,6 +56,13 @@ pub struct Tracked {
     /// `None` if the kubelet has not written since the machine started.
     pub kubelet_wrote_at: Option<Uptime>,
     pub kubelet_period: Duration,
+    /// From the last write's stamp until it was seen, or zero if that is not known.
+    pub latency: Duration,
+    /// The same, for the kubelet's last write.
+    pub kubelet_latency: Duration,
+    /// The annotation is dated too far ahead to be believed.
+    pub ignores_renewal: bool,
+    pub written_at: Uptime,
 }
 
 impl Tracked {
@@ -62,15 +72,21 @@ impl Tracked {
         } else {
             lease.duration / 4
         };
+        let believable = |it: &&Renewal| {
+            it.renew_time.duration_since(now.wall.max(lease.renew_time)) < FURTHEST_AHEAD
+        };
+        let last_renewal = lease.last_renewal.as_ref().filter(believable);
+        let ignores_renewal = lease.last_renewal.is_some() && last_renewal.is_none();
         if let Some(before) = before.filter(|before| before.renew_time == lease.renew_time) {
             return Self {
                 version: lease.version,
                 kubelet_period,
+                ignores_renewal,
                 ..before.clone()
             };
         }
 
-        let own = (lease.last_renewal.as_ref()).filter(|own| own.renew_time == lease.renew_time);
+        let own = last_renewal.filter(|own| own.renew_time == lease.renew_time);
         let own_from_this_boot =
             own.filter(|own| own.boot_id == *boot_id && own.sent_at <= now.uptime);
         // The kubelet stamps the Lease from this node's clock, just before it sends it. So the
@@ -82,12 +98,8 @@ impl Tracked {
             .map_or(now.uptime - stamp_age, |own| own.sent_at)
             .max(before.map_or(Uptime::ZERO, |before| before.raised_at));
 
-        let highest_before = before.map(|before| before.highest).max(
-            lease
-                .last_renewal
-                .as_ref()
-                .map(|renewal| renewal.renew_time),
-        );
+        let highest_before =
+            (before.map(|before| before.highest)).max(last_renewal.map(|it| it.renew_time));
         let raised_at = match before {
             Some(before) if lease.renew_time <= before.highest => before.raised_at,
             _ => written_at,
@@ -117,6 +129,17 @@ impl Tracked {
             kubelet_renew_time,
             kubelet_wrote_at,
             kubelet_period,
+            latency: Duration::ZERO,
+            kubelet_latency: before.map_or(Duration::ZERO, |before| before.kubelet_latency),
+            ignores_renewal,
+            written_at,
+        }
+    }
+
+    pub fn took(&mut self, latency: Duration) {
+        self.latency = latency;
+        if self.writer == Writer::Kubelet {
+            self.kubelet_latency = latency;
         }
     }
 
@@ -125,10 +148,11 @@ impl Tracked {
         self.renew_time < self.highest
     }
 
-    /// From here on the kubelet has missed a renewal, and not only drawn a long jitter.
+    /// From here on the kubelet has missed a renewal, and not only drawn a long jitter. It rests
+    /// from the end of one write, and the next may take a conflict and a read.
     pub fn kubelet_late_at(&self) -> Uptime {
         self.kubelet_wrote_at.map_or(Uptime::ZERO, |wrote_at| {
-            wrote_at + self.kubelet_period * 3 / 2
+            wrote_at + self.kubelet_period * 3 / 2 + self.kubelet_latency * 3
         })
     }
 

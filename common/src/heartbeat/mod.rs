@@ -1,16 +1,16 @@
 //! Keeps a healthy node's Lease fresh, and never a dead one's.
 //!
 //! [`Heartbeat`] is the state machine. Feed it [`Event`]s, carry out the [`Action`]s that it
-//! returns, and send [`Event::Wake`] at [`Heartbeat::next_wake`].
+//! returns, and send [`Event::Wake`] at [`Heartbeat::next_wake`]. It also decides on every
+//! connection, and on each [`crate::client::Job`].
 
 mod attempts;
-mod budget;
+mod connection;
 mod gate;
 mod history;
 mod lease;
 mod machine;
 mod pace;
-mod paths;
 mod protocol;
 mod report;
 mod spacing;
@@ -18,10 +18,10 @@ mod spacing;
 mod tests;
 mod watch;
 
-pub use self::budget::{Allowance, FLEET_REQUESTS_PER_SECOND};
 pub use self::gate::HEALTH_CHECK_TIMEOUT;
 pub use self::lease::{Lease, RENEWAL_ANNOTATION, Renewal};
 pub use self::machine::Heartbeat;
 pub use self::protocol::{
-    Action, AttemptId, Cluster, Event, Failure, Memory, Notice, Outcome, Request,
+    Action, AttemptId, Cluster, Event, Failure, Memory, Notice, Outcome, Request, Route,
 };
+pub use crate::client::limiter::{Allowance, FLEET_REQUESTS_PER_SECOND};

@@ -2,14 +2,26 @@
 
 use std::time::Duration;
 
+use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
+use super::lease::{Tracked, USUAL_KUBELET_PERIOD};
 use super::protocol::Cluster;
+use crate::client::limiter::ASSUMED_NODES;
 use crate::config::HeartbeatConfig;
+use crate::retry::up_to;
 use crate::status::{GraceSource, Pace};
 use crate::time::Uptime;
 
-pub const LARGE_ABOVE_NODES: u32 = 1000;
+const LARGE_ABOVE_NODES: u32 = ASSUMED_NODES;
+/// Kubernetes' objective for the latency of a write.
+pub const SLOW_WRITE: Duration = Duration::from_secs(1);
+/// Up to twice this, so that the extra writes return one by one.
+const SLOWED_FOR: Duration = Duration::from_secs(20);
+/// Servers that are catching up get this long, and up to five times as long, before more writes.
+const CAREFUL_AFTER: Duration = Duration::from_secs(30);
+/// The age that rides through the grace period less 7 s.
+const EARLY: Duration = Duration::from_millis(5500);
 /// Defrags and upgrades go member by member, minutes apart.
 const CAREFUL_FOR: Duration = Duration::from_secs(15 * 60);
 const THROTTLED_FOR: Duration = Duration::from_secs(5 * 60);
@@ -36,15 +48,16 @@ impl Timing {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Adaptation {
+    #[serde(default)]
+    careful_from: Uptime,
     careful_until: Uptime,
     throttled_until: Uptime,
     last_throttled_at: Option<Uptime>,
-    #[serde(skip)]
-    last_round_dragged: bool,
 }
 
 impl Adaptation {
-    pub fn had_costly_outage(&mut self, now: Uptime) {
+    pub fn had_costly_outage(&mut self, now: Uptime, rng: &mut Rng) {
+        self.careful_from = now + CAREFUL_AFTER + up_to(CAREFUL_AFTER * 4, rng);
         self.careful_until = now + CAREFUL_FOR;
     }
 
@@ -54,29 +67,25 @@ impl Adaptation {
             .replace(now)
             .is_some_and(|last| now.since(last) <= THROTTLE_REPEATS_WITHIN)
         {
-            self.slow_down(now);
+            self.throttled_until = now + THROTTLED_FOR;
         }
     }
 
-    /// One round that drags is an outage. Two in a row are servers that cannot keep up.
-    pub fn round_ended(&mut self, now: Uptime, dragged: bool) {
-        if std::mem::replace(&mut self.last_round_dragged, dragged) && dragged {
-            self.slow_down(now);
+    pub fn answer_was_slow(&mut self, now: Uptime, rng: &mut Rng) {
+        if self.throttled_until < now + SLOWED_FOR {
+            self.throttled_until = now + SLOWED_FOR + up_to(SLOWED_FOR, rng);
         }
-    }
-
-    fn slow_down(&mut self, now: Uptime) {
-        self.throttled_until = now + THROTTLED_FOR;
     }
 
     pub fn merge(&mut self, other: &Self) {
+        self.careful_from = self.careful_from.max(other.careful_from);
         self.careful_until = self.careful_until.max(other.careful_until);
         self.throttled_until = self.throttled_until.max(other.throttled_until);
         self.last_throttled_at = self.last_throttled_at.max(other.last_throttled_at);
     }
 
     pub fn next_change(&self, now: Uptime) -> Option<Uptime> {
-        [self.careful_until, self.throttled_until]
+        [self.careful_from, self.careful_until, self.throttled_until]
             .into_iter()
             .filter(|until| *until > now)
             .min()
@@ -86,7 +95,7 @@ impl Adaptation {
         &self,
         config: &HeartbeatConfig,
         cluster: Cluster,
-        kubelet_period: Duration,
+        lease: Option<&Tracked>,
         now: Uptime,
     ) -> Timing {
         let (grace, grace_source) = match (config.grace_period.fixed(), cluster.minor_version) {
@@ -101,8 +110,11 @@ impl Adaptation {
                 GraceSource::AssumedUntilVersionIsKnown,
             ),
         };
-        let is_large = cluster.nodes.is_some_and(|nodes| nodes > LARGE_ABOVE_NODES);
-        let automatic = grace.saturating_sub(Duration::from_secs(if is_large { 13 } else { 7 }));
+        let kubelet_period = lease.map_or(USUAL_KUBELET_PERIOD, |lease| lease.kubelet_period);
+        // A kubelet that renews every 5 s is never that late, so there the early age costs nothing.
+        let is_too_dear = cluster.nodes.is_some_and(|nodes| nodes > LARGE_ABOVE_NODES)
+            && kubelet_period * 11 / 10 > EARLY;
+        let automatic = grace.saturating_sub(Duration::from_secs(if is_too_dear { 13 } else { 7 }));
         let ride_through = config
             .ride_through
             .fixed()
@@ -111,11 +123,17 @@ impl Adaptation {
         let configured = grace.saturating_sub(ride_through + HeartbeatConfig::LANDING);
 
         // Past half the kubelet's period one write fits in each; past the whole, none does.
-        let one_extra_write = kubelet_period * 11 / 20;
-        let write_free = (kubelet_period * 23 / 20).min(grace / 2);
-        let (pace, renew_at_age) = match (now < self.throttled_until, now < self.careful_until) {
+        let one_extra_write = (kubelet_period * 11 / 20).max(EARLY);
+        // Where writes are slow the kubelet's next needs time to land, or it would always lose.
+        let latency = lease.map(|it| it.latency).filter(|it| *it >= SLOW_WRITE);
+        let write_free =
+            (kubelet_period * 23 / 20 + latency.unwrap_or_default() * 2).min(grace / 2);
+        let is_careful = (self.careful_from..self.careful_until).contains(&now);
+        let (pace, renew_at_age) = match (now < self.throttled_until, is_careful) {
             (true, _) if configured < write_free => (Pace::Throttled, write_free),
-            (false, true) if configured > kubelet_period => (Pace::Careful, one_extra_write),
+            (false, true) if configured > kubelet_period.max(one_extra_write) => {
+                (Pace::Careful, one_extra_write)
+            }
             _ => (Pace::Configured, configured),
         };
         Timing {

@@ -6,9 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use super::lease::{Lease, Renewal};
 use super::pace::Adaptation;
+use crate::client::paths::Resolved;
+use crate::client::{ConnectionId, Job};
 use crate::config::{ApiConfig, Endpoint, HeartbeatConfig};
 use crate::retry::FailureClass;
-use crate::status::{NotRenewing, Outage, Pace, Readiness};
+use crate::status::{NotRenewing, Outage, Pace, Readiness, Unprotected};
 use crate::time::{BootId, Seconds, Uptime};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,10 +33,26 @@ pub enum Event {
         attempt: AttemptId,
         outcome: Outcome,
     },
-    /// From the current watch. `None` means that the Lease was deleted.
+    /// [`Self::WatchedOn`] the route's connection.
     Watched(Option<Lease>),
-    /// The current watch has ended, with no failure if it only ran out its time.
+    /// [`Self::WatchEndedOn`] the route's connection.
     WatchEnded(Option<Failure>),
+    /// `None` means that the Lease was deleted.
+    WatchedOn(ConnectionId, Option<Lease>),
+    /// With no failure if the watch only ran out its time.
+    WatchEndedOn(ConnectionId, Option<Failure>),
+    /// The handshake is done, or the ping was answered.
+    Heard(ConnectionId),
+    /// The dial has failed, or the connection has ended.
+    Disconnected(ConnectionId, Failure),
+    JobEnded(Job, Option<Failure>),
+    /// Some other call on the route was slow, or failed in a way that may be the server's fault.
+    RouteDoubted,
+    /// What DNS says of the seed, or of one of `api.endpoints`.
+    Resolved {
+        name: Endpoint,
+        addresses: Vec<Endpoint>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -61,12 +79,6 @@ impl Failure {
             message: message.into(),
         }
     }
-
-    /// API servers ask for at most 32 s. A proxy that asks for an hour must not end the heartbeat.
-    pub(super) fn wait(&self) -> Option<Duration> {
-        self.retry_after
-            .map(|wait| wait.min(Duration::from_secs(60)))
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -79,24 +91,39 @@ pub enum Request {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
-    /// After a failed reply, the next request on that path must use a new connection.
+    /// Answer with [`Event::Heard`] or [`Event::Disconnected`].
+    Dial {
+        connection: ConnectionId,
+        path: Endpoint,
+        /// The host name that `path` is an address of.
+        name: Option<Endpoint>,
+    },
+    /// Ask the server for an answer that takes it no work, and report [`Event::Heard`].
+    Ping(ConnectionId),
+    /// End it, and everything on it. No more is to be heard of it.
+    Close(ConnectionId),
+    /// Names the connection for the `Send`, `Watch` or `StopWatching` that follows.
+    Select(ConnectionId),
     Send {
         attempt: AttemptId,
         path: Endpoint,
         request: Request,
         timeout: Duration,
     },
-    /// Close the attempt's connection. No reply is expected.
+    /// Reset the attempt's stream. No reply is expected.
     Cancel(AttemptId),
     /// Ask the kubelet's health port, and answer within [`super::HEALTH_CHECK_TIMEOUT`].
     CheckKubelet,
-    /// Watch the Lease from the server's cached state, in place of any earlier watch.
+    /// Watch the Lease from the server's cached state.
     Watch {
         path: Endpoint,
-        /// The earlier watch broke or fell behind, so other connections may have too.
+        /// An earlier watch broke or fell behind.
         after_trouble: bool,
     },
     StopWatching,
+    /// Run it on [`super::Heartbeat::route`], in place of any earlier run.
+    Start(Job),
+    Stop(Job),
     Remember(Box<Memory>),
     Report(Notice),
 }
@@ -119,6 +146,18 @@ pub enum Notice {
     ClockStepped(Seconds),
     /// The Lease is fresh, yet the node controller has marked the node `Unknown`.
     FreshButUnknown,
+    Unprotected(Unprotected),
+    /// The Lease's annotation is dated too far ahead to be believed.
+    RenewalIgnored,
+}
+
+/// The way for every call but the Lease's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Route {
+    pub connection: ConnectionId,
+    pub path: Endpoint,
+    /// The end of the path's `Retry-After`.
+    pub held_until: Uptime,
 }
 
 /// What is known of the cluster as a whole.
@@ -144,6 +183,11 @@ impl Cluster {
 #[serde(rename_all = "camelCase")]
 pub struct Memory {
     pub(super) discovered: Vec<Endpoint>,
+    #[serde(default)]
+    pub(super) resolved: Vec<Resolved>,
+    /// The paths that have ever taken a connection.
+    #[serde(default)]
+    pub(super) worked: Vec<Endpoint>,
     pub(super) cluster: Cluster,
     pub(super) outages: Vec<Outage>,
     /// The boot to which the times below belong.

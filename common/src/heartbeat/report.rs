@@ -2,14 +2,22 @@
 
 use std::time::Duration;
 
+use super::lease::Tracked;
 use super::machine::{Heartbeat, Knowledge};
 use super::protocol::{Action, Notice};
-use crate::config::Endpoint;
-use crate::status::{HeartbeatStatus, LeaseStatus, NotRenewing, Pace, Readiness, TimingStatus};
+use crate::config::{Endpoint, Mode};
+use crate::status::{
+    ConnectionStatus, HeartbeatStatus, LeaseStatus, NotRenewing, Pace, Readiness, TimingStatus,
+    Unprotected, WatchStatus,
+};
 use crate::time::{Now, Uptime};
 
 /// A health check that flaps would otherwise be told each time.
 const STEADY_AFTER: Duration = Duration::from_secs(30);
+/// One refusal may be an authenticator's hiccup.
+const REFUSALS_THAT_LAST: u32 = 2;
+/// A request that has gone unanswered for this long casts doubt on what the Node watch last said.
+const NODE_IN_DOUBT_AFTER: Duration = Duration::from_secs(5);
 
 /// What the operator has been told already.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +27,8 @@ pub struct Told {
     pace: Pace,
     kubelet_late: bool,
     fresh_but_unknown: bool,
+    unprotected: Option<Unprotected>,
+    ignores_renewal: bool,
     /// A lasting fault, such as a missing right, would otherwise be told every kubelet period.
     struggling_at: Option<Uptime>,
 }
@@ -63,7 +73,16 @@ impl Heartbeat {
         if changed(&mut self.told.fresh_but_unknown, fresh_but_unknown) && fresh_but_unknown {
             tell(Notice::FreshButUnknown);
         }
-        let lease = self.lease.as_ref()?;
+        let unprotected = self.unprotected();
+        if changed(&mut self.told.unprotected, unprotected)
+            && let Some(why) = unprotected
+        {
+            tell(Notice::Unprotected(why));
+        }
+        let lease = (self.lease.as_ref()).filter(|_| self.config.mode != Mode::Disabled)?;
+        if changed(&mut self.told.ignores_renewal, lease.ignores_renewal) && lease.ignores_renewal {
+            tell(Notice::RenewalIgnored);
+        }
         let is_late = now >= lease.kubelet_late_at();
         if changed(&mut self.told.kubelet_late, is_late) && is_late {
             tell(Notice::KubeletLate {
@@ -73,10 +92,29 @@ impl Heartbeat {
         (!is_late).then(|| lease.kubelet_late_at())
     }
 
+    fn unprotected(&self) -> Option<Unprotected> {
+        let kubelet_wrote_at = self.lease.as_ref().and_then(|it| it.kubelet_wrote_at);
+        let was = self.told.unprotected == Some(Unprotected::HealthCheck);
+        let fails_wrongly = kubelet_wrote_at.is_some_and(|at| self.gate.failed_around(at));
+        if self.config.mode == Mode::Disabled {
+            None
+        } else if self.refusals.is_some_and(|it| it.0 >= REFUSALS_THAT_LAST) {
+            Some(Unprotected::Refused)
+        } else {
+            (fails_wrongly || (was && self.gate.failure().is_some()))
+                .then_some(Unprotected::HealthCheck)
+        }
+    }
+
+    /// In `disabled` mode the Lease is followed only to judge the connections.
+    fn reported_lease(&self) -> Option<&Tracked> {
+        let is_shown = self.knowledge != Knowledge::Missing && self.config.mode != Mode::Disabled;
+        self.lease.as_ref().filter(|_| is_shown)
+    }
+
     fn is_fresh_but_unknown(&self, now: Uptime) -> bool {
         let is_fresh = self
-            .lease
-            .as_ref()
+            .reported_lease()
             .is_some_and(|lease| now.since(lease.raised_at) < lease.kubelet_period * 3 / 2);
         is_fresh && self.node == Some(Readiness::Unknown)
     }
@@ -90,10 +128,16 @@ impl Heartbeat {
         let timing = self.timing(now.uptime);
         let allowance = self.allowance();
         let not_renewing = self.not_renewing(now.uptime);
-        let tracked = self
-            .lease
-            .as_ref()
-            .filter(|_| self.knowledge != Knowledge::Missing);
+        let tracked = self.reported_lease();
+        let is_cut_off = (self.round.as_ref())
+            .is_some_and(|round| now.uptime.since(round.started) >= NODE_IN_DOUBT_AFTER);
+        let watching = self.connections.iter().find(|it| it.watch.is_open());
+        let connections = self.connections.iter().map(|it| ConnectionStatus {
+            path: it.path.clone(),
+            open: it.is_open(),
+            age_seconds: now.uptime.since(it.dialled_at).into(),
+            watch_is_current: it.watch.has_caught_up(self.known_version()),
+        });
         let lease = tracked.map(|lease| LeaseStatus {
             age_seconds: now.uptime.since(lease.raised_at).into(),
             writer: lease.writer,
@@ -114,7 +158,9 @@ impl Heartbeat {
             summary: String::new(),
             mode: self.config.mode,
             not_renewing,
-            node: self.node,
+            unprotected: self.unprotected(),
+            ignored_renewal: tracked.is_some_and(|lease| lease.ignores_renewal),
+            node: self.node.filter(|_| !is_cut_off),
             fresh_but_unknown: self.is_fresh_but_unknown(now.uptime),
             lease,
             kubelet: self.gate.status(now.uptime),
@@ -133,7 +179,11 @@ impl Heartbeat {
             paths: self
                 .paths
                 .status(now.uptime, |endpoint| self.in_flight.on(endpoint)),
-            watch: self.watch.status(),
+            connections: connections.collect(),
+            watch: WatchStatus {
+                path: watching.map(|it| it.path.clone()),
+                error: self.watch_trouble.clone(),
+            },
             ongoing_outage: tracked.and_then(|lease| {
                 self.history
                     .outage_until(now, now.uptime, lease, timing.grace)

@@ -1,9 +1,10 @@
-//! When to make the next attempt, while the Lease is overdue.
+//! When to make the next attempt or dial, while the Lease is overdue.
 
 use std::time::Duration;
 
 use fastrand::Rng;
 
+use crate::client::limiter::Turn;
 use crate::config::HeartbeatConfig;
 use crate::retry::{FailureClass, up_to};
 use crate::time::Uptime;
@@ -15,12 +16,16 @@ const CONVINCING_REFUSALS: u32 = 2;
 /// Without a Lease in hand the deadline may be any moment, so the gap stays short.
 const BLIND_GAP: Duration = Duration::from_secs(1);
 const LONGEST_GAP: Duration = Duration::from_secs(15);
+/// When every connection is silent, the servers may be frozen, and would wake to each handshake.
+const FLEET_DIALS_INTO_SILENCE_PER_SECOND: u32 = 25;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Deadline {
     At(Uptime),
     /// The Lease has not been read, but was last renewed no more than a grace period before this.
     NoLaterThan(Uptime),
+    /// No renewal waits for this read.
+    None,
 }
 
 pub struct Outlook {
@@ -34,46 +39,110 @@ pub struct Outlook {
 #[derive(Clone, Debug)]
 pub struct Round {
     pub started: Uptime,
-    attempts: u32,
+    turns: u32,
     refusals: u32,
     has_just_failed: bool,
+    /// When a connection that has had no attempt yet gets one.
+    pub hedge_at: Uptime,
+    /// When the next retry or dial is due.
     pub next: Uptime,
+    has_just_dialled: bool,
+    silence_turn: Turn,
+    dials_into_silence: u32,
     /// How long before the deadline the attempt goes that the promise rests on: just after the
     /// longest promised outage has ended.
     last_chance_lead: Duration,
+    last_chance_taken: Option<Uptime>,
 }
 
 impl Round {
     pub fn new(now: Uptime, rng: &mut Rng) -> Self {
-        let after_the_outage = Duration::from_millis(200) + up_to(Duration::from_millis(200), rng);
+        let after_the_outage = Duration::from_millis(100) + up_to(Duration::from_millis(200), rng);
         Self {
             started: now,
-            attempts: 0,
+            turns: 0,
             refusals: 0,
             has_just_failed: false,
+            hedge_at: now,
             next: now,
+            has_just_dialled: false,
+            silence_turn: Turn::draw(now, rng),
+            dials_into_silence: 0,
             last_chance_lead: HeartbeatConfig::LANDING - after_the_outage,
+            last_chance_taken: None,
         }
     }
 
-    pub fn attempt_failed(&mut self, class: FailureClass) {
-        self.has_just_failed = true;
+    pub fn attempt_failed(&mut self, now: Uptime, class: FailureClass) {
+        (self.has_just_failed, self.hedge_at) = (true, now);
         self.refusals += u32::from(class != FailureClass::TryAgain);
     }
 
-    /// Counts an attempt that was just sent, and plans the next. Returns whether the next is the
-    /// last chance, which should take the best path rather than the next in turn.
-    pub fn plan_next(&mut self, now: Uptime, outlook: &Outlook, rng: &mut Rng) -> bool {
+    /// Whatever must come next need not wait for its turn.
+    pub fn follow_up(&mut self, at: Uptime) {
+        (self.hedge_at, self.next) = (at, at);
+    }
+
+    /// When the last chance comes, unless it has been taken.
+    pub fn last_chance(&self, deadline: Deadline) -> Option<Uptime> {
+        let Deadline::At(deadline) = deadline else {
+            return None;
+        };
+        Some(deadline - self.last_chance_lead).filter(|at| self.last_chance_taken < Some(*at))
+    }
+
+    pub fn take_last_chance(&mut self, now: Uptime) {
+        self.follow_up(now);
+        self.last_chance_taken = Some(now);
+        (self.silence_turn, self.has_just_dialled) = (Turn::first(now), false);
+    }
+
+    pub fn is_at_last_chance(&self, now: Uptime) -> bool {
+        (self.last_chance_taken).is_some_and(|at| now.since(at) < self.last_chance_lead)
+    }
+
+    /// Another connection to a balancer may reach another server. After the opening, such dials
+    /// alternate with retries.
+    pub fn may_dial_again(&self, now: Uptime) -> bool {
+        self.refusals < CONVINCING_REFUSALS
+            && (!self.has_just_dialled || now.since(self.started) < OPENING)
+    }
+
+    pub fn dial_into_silence_at(&self, nodes: Option<u32>) -> Uptime {
+        (self.silence_turn).at(nodes, FLEET_DIALS_INTO_SILENCE_PER_SECOND)
+    }
+
+    /// Each such dial makes the next wait longer, by the time that the fleet takes for one each.
+    pub fn dialled_into_silence(&mut self, now: Uptime, nodes: Option<u32>, rng: &mut Rng) {
+        self.dials_into_silence += 1;
+        let line = Turn::line(nodes, FLEET_DIALS_INTO_SILENCE_PER_SECOND);
+        let rest = line * (self.dials_into_silence * 4).min(16);
+        self.silence_turn = Turn::draw(now + rest.min(Duration::from_secs(60)), rng);
+    }
+
+    pub fn dialled(&mut self, now: Uptime, outlook: &Outlook, rng: &mut Rng) {
+        self.plan_next(now, outlook, rng);
+        self.has_just_dialled = true;
+    }
+
+    pub fn sent(&mut self, now: Uptime, is_retry: bool, outlook: &Outlook, rng: &mut Rng) {
+        self.plan_next(now, outlook, rng);
+        self.hedge_at = now + outlook.hedge_delay;
+        self.has_just_dialled &= !is_retry;
+    }
+
+    fn plan_next(&mut self, now: Uptime, outlook: &Outlook, rng: &mut Rng) {
         let by_time_left = match outlook.deadline {
             Deadline::At(deadline) if now < deadline => deadline.since(now) / 6,
             Deadline::NoLaterThan(deadline) if now < deadline => BLIND_GAP,
             Deadline::At(deadline) | Deadline::NoLaterThan(deadline) => {
                 (now.since(deadline) / 4).max(BLIND_GAP)
             }
+            Deadline::None => LONGEST_GAP,
         };
         let is_opening = self.refusals < CONVINCING_REFUSALS
             && (outlook.any_path_untried || now.since(self.started) < OPENING);
-        let hedge = outlook.hedge_delay * (6 + self.attempts.min(12)) / 6;
+        let hedge = outlook.hedge_delay * (6 + self.turns.min(12)) / 6;
         let gap = if is_opening {
             hedge.min(by_time_left)
         } else {
@@ -81,13 +150,12 @@ impl Round {
         };
         let gap = gap.max(outlook.shortest_gap);
         let attempts_hang = !std::mem::take(&mut self.has_just_failed);
-        self.attempts += 1;
+        self.turns += 1;
         self.next = now + gap + up_to(gap / 5, rng);
 
-        let Deadline::At(deadline) = outlook.deadline else {
-            return false;
+        let Some(last_chance) = self.last_chance(outlook.deadline) else {
+            return;
         };
-        let last_chance = deadline - self.last_chance_lead;
         // While attempts hang, the one before it goes as late as it can, so as to be open still
         // when the outage ends.
         let last_but_one = last_chance - outlook.shortest_gap;
@@ -96,10 +164,8 @@ impl Round {
             self.next = last_but_one;
         }
         // Skip an attempt that would come too close before the last chance.
-        let crowds_it = now < last_chance && self.next > last_but_one;
-        if crowds_it {
-            self.next = last_chance.max(now + outlook.shortest_gap);
+        if self.next > last_but_one {
+            self.next = last_chance;
         }
-        crowds_it
     }
 }

@@ -1,27 +1,20 @@
-//! Supervises the watch on the Lease.
+//! Supervises one connection's watch on the Lease.
 //!
-//! A watch on a stalled server stays open and says nothing. It gives itself away when a reply on
-//! another connection brings a version that the watch does not.
+//! A watch on a stalled server stays open and says nothing. It gives itself away when the other
+//! connection's watch, or a reply, brings a version that it does not.
 
 use std::time::Duration;
 
 use fastrand::Rng;
 
 use super::protocol::Failure;
-use crate::config::Endpoint;
-use crate::retry::Backoff;
-use crate::status::WatchStatus;
+use crate::client::Reopen;
 use crate::time::Uptime;
-
-const MAY_LAG: Duration = Duration::from_secs(3);
-/// A watch that ends sooner has not run out its time, however cleanly it ends.
-const HEALTHY_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug)]
 struct Open {
-    path: Endpoint,
-    since: Uptime,
-    delivered: Option<u64>,
+    /// The latest version, and when the first came.
+    delivered: Option<(u64, Uptime)>,
     behind_since: Option<Uptime>,
 }
 
@@ -29,21 +22,15 @@ struct Open {
 pub struct Watch {
     open: Option<Open>,
     reopen_at: Uptime,
-    /// The last watch failed without ever delivering. The next waits until a server has answered.
-    awaits_answer: bool,
-    backoff: Backoff,
-    trouble: Option<String>,
+    reopen: Reopen,
 }
 
 impl Default for Watch {
     fn default() -> Self {
-        let backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
         Self {
             open: None,
             reopen_at: Uptime::ZERO,
-            awaits_answer: false,
-            backoff,
-            trouble: None,
+            reopen: Reopen::new(Duration::from_secs(30)),
         }
     }
 }
@@ -54,65 +41,56 @@ impl Watch {
     }
 
     pub fn reopen_at(&self) -> Option<Uptime> {
-        (self.open.is_none() && !self.awaits_answer).then_some(self.reopen_at)
+        self.open.is_none().then_some(self.reopen_at)
     }
 
-    pub fn server_answered(&mut self) {
-        self.awaits_answer = false;
-    }
-
-    /// Returns whether the watch before this one ended in trouble.
-    pub fn opened(&mut self, now: Uptime, path: Endpoint) -> bool {
+    pub fn opened(&mut self) {
         self.open = Some(Open {
-            path,
-            since: now,
             delivered: None,
             behind_since: None,
         });
-        self.trouble.is_some()
     }
 
-    pub fn delivered(&mut self, version: u64) {
+    /// Returns whether this is a change, as opposed to the state that the watch starts from.
+    pub fn delivered(&mut self, now: Uptime, version: u64) -> bool {
+        let Some(open) = &mut self.open else {
+            return false;
+        };
+        let first_at = open.delivered.map(|(_, first_at)| first_at);
+        open.delivered = Some((version, first_at.unwrap_or(now)));
+        open.behind_since = None;
+        first_at.is_some()
+    }
+
+    /// What it has delivered no longer counts, since etcd has gone back to an earlier state.
+    pub fn void(&mut self) {
         if let Some(open) = &mut self.open {
-            (open.delivered, open.behind_since) = (Some(version), None);
-            self.trouble = None;
+            open.delivered = None;
         }
     }
 
-    /// When the watch counts as dead, unless it catches up with `known_version` first.
-    pub fn dead_at(&mut self, now: Uptime, known_version: Option<u64>) -> Option<Uptime> {
+    pub fn has_caught_up(&self, known_version: Option<u64>) -> bool {
+        let delivered = |open: &Open| open.delivered.map(|(version, _)| version);
+        (self.open.as_ref()).is_some_and(|open| delivered(open) >= known_version)
+    }
+
+    /// Since when it has been behind `known_version`.
+    pub fn behind_since(&mut self, now: Uptime, known_version: Option<u64>) -> Option<Uptime> {
+        let has_caught_up = self.has_caught_up(known_version);
         let open = self.open.as_mut()?;
-        if open.delivered >= known_version {
-            open.behind_since = None;
-            return None;
-        }
-        Some(*open.behind_since.get_or_insert(now) + MAY_LAG)
+        open.behind_since = (!has_caught_up).then(|| open.behind_since.unwrap_or(now));
+        open.behind_since
     }
 
-    /// Returns the path that the watch was on.
-    pub fn ended(
-        &mut self,
-        now: Uptime,
-        failure: Option<&Failure>,
-        rng: &mut Rng,
-    ) -> Option<Endpoint> {
-        let open = self.open.take()?;
-        if now.since(open.since) >= HEALTHY_AFTER {
-            self.backoff.reset();
-        }
+    pub fn ended(&mut self, now: Uptime, failure: Option<&Failure>, rng: &mut Rng) {
+        let Some(open) = self.open.take() else {
+            return;
+        };
+        let served = open.delivered.filter(|_| open.behind_since.is_none());
+        let served_for = served.map_or(Duration::ZERO, |(_, first_at)| now.since(first_at));
         // A server whose cache is not ready answers a watch with 429, and can still take writes.
         // So the wait that it asks for holds back the watch, not the path.
-        self.reopen_at =
-            now + failure.and_then(Failure::wait).unwrap_or_default() + self.backoff.next_wait(rng);
-        self.awaits_answer = failure.is_some() && open.delivered.is_none();
-        self.trouble = failure.map(|failure| failure.message.clone());
-        Some(open.path)
-    }
-
-    pub fn status(&self) -> WatchStatus {
-        WatchStatus {
-            path: self.open.as_ref().map(|open| open.path.clone()),
-            error: self.trouble.clone(),
-        }
+        let asked = failure.and_then(|failure| failure.retry_after);
+        self.reopen_at = now + self.reopen.next_wait(served_for, asked, rng);
     }
 }

@@ -15,7 +15,12 @@ pub struct HeartbeatStatus {
     pub summary: String,
     pub mode: Mode,
     pub not_renewing: Option<NotRenewing>,
-    /// The Ready condition of the Node.
+    #[serde(default)]
+    pub unprotected: Option<Unprotected>,
+    /// The Lease's annotation is dated too far ahead to be believed.
+    #[serde(default)]
+    pub ignored_renewal: bool,
+    /// The Ready condition of the Node. Absent while the watch on it may be stale.
     pub node: Option<Readiness>,
     pub fresh_but_unknown: bool,
     pub lease: Option<LeaseStatus>,
@@ -23,6 +28,9 @@ pub struct HeartbeatStatus {
     pub timing: TimingStatus,
     pub next_attempt_in_seconds: Option<Seconds>,
     pub paths: Vec<PathStatus>,
+    /// The first that is open carries all calls.
+    #[serde(default)]
+    pub connections: Vec<ConnectionStatus>,
     pub watch: WatchStatus,
     pub ongoing_outage: Option<Outage>,
     /// Oldest first.
@@ -55,6 +63,31 @@ impl NotRenewing {
     pub fn is_fault(self) -> bool {
         !matches!(self, Self::Disabled | Self::Observing)
     }
+}
+
+/// Why Holdfast could not help in an outage, although the kubelet is well.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Unprotected {
+    /// API servers refuse its requests, as with 401 or 403.
+    Refused,
+    /// The kubelet renews its Lease, yet fails the health check.
+    HealthCheck,
+}
+
+impl Unprotected {
+    pub const ALL: [Self; 2] = [Self::Refused, Self::HealthCheck];
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ConnectionStatus {
+    pub path: Endpoint,
+    /// Its handshake is done.
+    pub open: bool,
+    pub age_seconds: Seconds,
+    /// Its watch has brought the newest version of the Lease that is known.
+    pub watch_is_current: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -123,7 +156,7 @@ pub enum Pace {
     Configured,
     /// Takes one extra write per kubelet period, after an outage that used much of the grace period.
     Careful,
-    /// Drops the extra write, because API servers answered 429.
+    /// Drops the extra write, because API servers were slow or answered 429.
     Throttled,
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{GraceSource, HeartbeatStatus, NotRenewing, Outage, Pace, Writer};
+use super::{GraceSource, HeartbeatStatus, NotRenewing, Outage, Pace, Unprotected, Writer};
 
 /// The name that a variant has in the JSON, for metric labels and tables.
 pub fn name_of(variant: impl Serialize) -> String {
@@ -16,6 +16,9 @@ pub fn name_of(variant: impl Serialize) -> String {
 
 impl HeartbeatStatus {
     pub(crate) fn summarise(&self) -> String {
+        if let Some(why) = self.unprotected {
+            return format!("The node is unprotected: {why}.");
+        }
         let Some(lease) = &self.lease else {
             return match self.not_renewing {
                 Some(reason @ (NotRenewing::Disabled | NotRenewing::LeaseMissing)) => {
@@ -46,6 +49,9 @@ impl HeartbeatStatus {
                 "The clock is {} behind the Lease, so only Holdfast's renewals count. It renewed {age} ago.",
                 lease.ahead_of_clock_seconds
             ),
+            _ if self.ignored_renewal => format!(
+                "Ignoring the Lease's holdfast/renewal annotation, which is dated over a year ahead. The Lease is {age} old."
+            ),
             (None, None) => format!("All is well: {} renewed the Lease {age} ago.", lease.writer),
         }
     }
@@ -59,6 +65,19 @@ impl fmt::Display for NotRenewing {
             Self::LeaseMissing => "the node has no Lease, and only the kubelet creates it",
             Self::KubeletUnhealthy => "the kubelet fails its health check",
             Self::CoverSpent => "the kubelet has not renewed the Lease itself within maxCover",
+        })
+    }
+}
+
+impl fmt::Display for Unprotected {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Refused => {
+                "API servers refuse Holdfast's requests; `holdfast doctor` checks its token and rights"
+            }
+            Self::HealthCheck => {
+                "the kubelet renews its Lease but fails its health check; see heartbeat.kubeletHealthUrl"
+            }
         })
     }
 }

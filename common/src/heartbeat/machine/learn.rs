@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use super::{Heartbeat, Knowledge};
+use crate::client::paths::Resolved;
+use crate::client::{ConnectionId, Job, retry_after};
 use crate::config::{Endpoint, Mode};
 use crate::heartbeat::attempts::Attempt;
 use crate::heartbeat::lease::{Lease, Tracked};
+use crate::heartbeat::pace::SLOW_WRITE;
 use crate::heartbeat::protocol::{Action, Event, Failure, Memory, Notice, Outcome};
 use crate::retry::FailureClass;
 use crate::status::{AttemptResult, RequestKind};
@@ -13,12 +16,17 @@ use crate::time::{Now, Uptime};
 
 /// After a conflict, a watch that works brings the new version within this, and saves the read.
 const WATCH_MAY_TELL: Duration = Duration::from_millis(100);
+/// The kubelet gives up on a write after this. One that is older was held up, and is not just slow.
+const SLOWEST_WRITE: Duration = Duration::from_secs(10);
+const CHECK_ROUTE_EVERY: Duration = Duration::from_secs(10);
 
 /// How a version of the Lease came to be known.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Source {
     /// From the watch or a renewal's reply: it has only just landed.
     Live,
+    /// The state that a new watch starts from.
+    Cache,
     /// From a read, which says nothing of when it landed.
     Read,
 }
@@ -39,6 +47,10 @@ impl Heartbeat {
             }
             Event::Recalled(memory) => self.recall(now.uptime, *memory),
             Event::Discovered(endpoints) => self.discover(now.uptime, endpoints),
+            Event::Resolved { name, addresses } => {
+                (self.paths).resolve(Resolved { name, addresses }, &self.api, &mut self.rng);
+                self.paths_changed(now.uptime);
+            }
             Event::Surveyed(cluster) => self.cluster = cluster.or(self.cluster),
             Event::NodeSeen(readiness) => self.node = Some(readiness),
             Event::KubeletChecked(result) => self.gate.answered(now.uptime, result),
@@ -47,20 +59,62 @@ impl Heartbeat {
                     self.replied(now, &attempt, outcome, actions);
                 }
             }
-            Event::Watched(_) if !self.watch.is_open() => {}
-            Event::Watched(Some(lease)) => {
-                self.watch.delivered(lease.version);
-                if self
-                    .lease
-                    .as_ref()
-                    .is_none_or(|known| lease.version > known.version)
-                {
-                    self.accept(now, &lease, Source::Live, actions);
+            Event::Watched(lease) => {
+                if let Some(route) = self.route() {
+                    self.watched(route.connection, now, lease, actions);
                 }
             }
+            Event::WatchEnded(failure) => {
+                if let Some(route) = self.route() {
+                    self.watch_ended(route.connection, now.uptime, failure);
+                }
+            }
+            Event::WatchedOn(id, lease) => self.watched(id, now, lease, actions),
+            Event::WatchEndedOn(id, failure) => self.watch_ended(id, now.uptime, failure),
+            Event::Heard(id) => self.heard_from(id, now.uptime),
+            Event::Disconnected(id, failure) => {
+                if let Some(round) = &mut self.round {
+                    round.attempt_failed(now.uptime, FailureClass::TryAgain);
+                }
+                self.close(id, now.uptime, Some(failure), actions);
+            }
+            Event::JobEnded(job, failure) => {
+                let result = failure.map_or(Ok(()), |failure| Err(failure.retry_after));
+                self.jobs.ended(job, now.uptime, result, &mut self.rng);
+            }
+            Event::RouteDoubted => self.check_route_at = Some(self.answered_at + CHECK_ROUTE_EVERY),
+        }
+    }
+
+    fn watched(
+        &mut self,
+        id: ConnectionId,
+        now: Now,
+        lease: Option<Lease>,
+        actions: &mut Vec<Action>,
+    ) {
+        let watch = self.index_of(id).map(|it| &mut self.connections[it].watch);
+        let Some(watch) = watch.filter(|watch| watch.is_open()) else {
+            return;
+        };
+        let Some(lease) = lease else {
             // The watch may lag behind a Lease that was made anew, so only a read says "missing".
-            Event::Watched(None) => self.knowledge = Knowledge::Outdated,
-            Event::WatchEnded(failure) => self.watch_ended(now.uptime, failure),
+            self.knowledge = Knowledge::Outdated;
+            return;
+        };
+        if Some(lease.version) == self.void_version {
+            return;
+        }
+        let source = match watch.delivered(now.uptime, lease.version) {
+            true => Source::Live,
+            false => Source::Cache,
+        };
+        let known = self.lease.as_ref().map(|known| known.version);
+        if Some(lease.version) >= known {
+            self.watch_trouble = None;
+        }
+        if Some(lease.version) > known {
+            self.accept(now, &lease, source, actions);
         }
     }
 
@@ -71,15 +125,32 @@ impl Heartbeat {
         if self.paths.discovered.is_empty() {
             self.discover(now, memory.discovered);
         }
+        for answer in memory.resolved {
+            if self.paths.resolved.iter().all(|it| it.name != answer.name) {
+                self.paths.resolve(answer, &self.api, &mut self.rng);
+            }
+        }
+        for endpoint in &memory.worked {
+            if let Some(path) = self.paths.get_mut(endpoint) {
+                path.connected();
+            }
+        }
+        self.paths_changed(now);
         if memory.boot_id == self.boot_id {
-            self.paths.restore_holds(&memory.holds);
+            for (endpoint, until) in &memory.holds {
+                self.paths.hold(endpoint, *until);
+            }
             self.adaptation.merge(&memory.adaptation);
         }
     }
 
     fn discover(&mut self, now: Uptime, endpoints: Vec<Endpoint>) {
         self.paths.discover(endpoints, &self.api, &mut self.rng);
-        // A new path is worth a try, and the store may have shortened the gap.
+        self.paths_changed(now);
+    }
+
+    /// A new path is worth a try, and the store may have shortened the gap.
+    fn paths_changed(&mut self, now: Uptime) {
         let gap = self.allowance().retry_gap();
         if let Some(round) = &mut self.round {
             round.next = round.next.min(now + gap);
@@ -105,6 +176,9 @@ impl Heartbeat {
                     .as_ref()
                     .is_none_or(|known| lease.version > known.version);
                 // A read goes to etcd. If that has an older version, it was restored from a backup.
+                if nothing_newer_known && attempt.known_version > Some(lease.version) {
+                    self.etcd_went_back(now.uptime);
+                }
                 if is_newer || nothing_newer_known {
                     self.accept(
                         now,
@@ -133,19 +207,32 @@ impl Heartbeat {
             (Outcome::Missing, _) => {
                 if nothing_newer_known {
                     self.knowledge = Knowledge::Missing;
-                    self.next_poll = now.uptime + self.poll_backoff.next_wait(&mut self.rng);
                 }
                 AttemptResult::Missing
             }
         };
-        self.watch.server_answered();
-        self.paths.start_from_the_best();
+        if attempt.kind() == RequestKind::Read || result == AttemptResult::Missing {
+            self.next_poll = now.uptime + self.poll_backoff.next_wait(&mut self.rng);
+        }
+        // A right to read says nothing of the right to write.
+        (self.refusals).take_if(|it| it.1 == RequestKind::Read || it.1 == attempt.kind());
+        (self.check_route_at, self.answered_at) = (None, now.uptime);
+        self.answered_on(attempt, now.uptime);
         self.attempt_ended(now.uptime, attempt, result, None);
+    }
+
+    /// The watches wait for versions that will not come for a long time.
+    fn etcd_went_back(&mut self, now: Uptime) {
+        self.void_version = self.known_version();
+        (self.connections.iter_mut()).for_each(|it| it.watch.void());
+        for job in [Job::WatchNode, Job::WatchServers] {
+            self.jobs.restart(job, now, &mut self.rng);
+        }
     }
 
     fn accept(&mut self, now: Now, lease: &Lease, source: Source, actions: &mut Vec<Action>) {
         let grace = self.timing(now.uptime).grace;
-        let tracked = Tracked::new(lease, self.lease.as_ref(), &self.boot_id, now);
+        let mut tracked = Tracked::new(lease, self.lease.as_ref(), &self.boot_id, now);
         let before = self.lease.take();
         if before
             .as_ref()
@@ -154,22 +241,34 @@ impl Heartbeat {
             // A write that was sent while nothing got through may have waited in a server until now.
             let may_have_waited =
                 (self.round.as_ref()).is_some_and(|round| round.started <= tracked.raised_at);
-            let landed_at = if source == Source::Live || may_have_waited {
+            let landed_at = if source != Source::Read || may_have_waited {
                 now.uptime
             } else {
                 tracked.raised_at
             };
+            let latency = Some(now.uptime.since(tracked.written_at))
+                .filter(|latency| source == Source::Live && *latency <= SLOWEST_WRITE);
+            tracked.took(latency.unwrap_or_default().max(self.round_trip.usual()));
+            if tracked.latency >= SLOW_WRITE {
+                self.adaptation.answer_was_slow(now.uptime, &mut self.rng);
+            }
             if before
                 .as_ref()
                 .is_some_and(|before| landed_at.since(before.raised_at) > grace / 2)
             {
-                self.adaptation.had_costly_outage(now.uptime);
+                self.adaptation.had_costly_outage(now.uptime, &mut self.rng);
             }
-            let outage =
-                self.history
-                    .written(now, landed_at, before.as_ref(), tracked.writer, grace);
-            actions.extend(outage.map(|outage| Action::Report(Notice::OutageEnded(outage))));
-            self.in_flight.overtaken_by(now.uptime, tracked.renew_time);
+            let last = (before.as_ref()).filter(|_| self.config.mode != Mode::Disabled);
+            if let Some(outage) =
+                (self.history).written(now, landed_at, last, tracked.writer, grace)
+            {
+                if outage.renewals > 0 {
+                    self.jobs.request(Job::PostEvent, now.uptime, &mut self.rng);
+                }
+                actions.push(Action::Report(Notice::OutageEnded(outage)));
+            }
+            self.in_flight
+                .overtaken(now.uptime, self.round_trip.usual());
             self.poll_backoff.reset();
         }
         if self.knowledge != Knowledge::Current
@@ -182,9 +281,9 @@ impl Heartbeat {
 
     /// A server has answered, so whatever must come next need not wait for its turn.
     fn follow_up(&mut self, at: Uptime) {
-        self.paths.start_from_the_best();
+        self.start_from_the_best();
         if let Some(round) = &mut self.round {
-            round.next = at;
+            round.follow_up(at);
         }
     }
 
@@ -198,11 +297,21 @@ impl Heartbeat {
         if failure.class == FailureClass::SlowDown {
             self.adaptation.was_throttled(now);
         }
-        if let Some((path, wait)) = self.paths.get_mut(&attempt.path).zip(failure.wait()) {
-            path.hold(now, wait, &mut self.rng);
+        if failure.retry_after.is_some() {
+            let until = now + retry_after(failure.retry_after, &mut self.rng);
+            self.paths.hold(&attempt.path, until);
+        }
+        // A server that throttles is spared the handshakes that leaving it would cost.
+        let index = self.index_of(attempt.connection);
+        if let Some(index) = index.filter(|_| failure.class != FailureClass::SlowDown) {
+            self.connections[index].failed_at = Some(now);
+        }
+        if failure.class == FailureClass::Permanent {
+            let before = self.refusals.map_or(0, |(count, _)| count);
+            self.refusals = Some((before.saturating_add(1), attempt.kind()));
         }
         if let Some(round) = &mut self.round {
-            round.attempt_failed(failure.class);
+            round.attempt_failed(now, failure.class);
         }
         let result = match failure.class {
             FailureClass::SlowDown => AttemptResult::Throttled,
@@ -237,13 +346,10 @@ impl Heartbeat {
         }
     }
 
-    pub(super) fn watch_ended(&mut self, now: Uptime, failure: Option<Failure>) {
-        let endpoint = self
-            .watch
-            .ended(now, failure.as_ref(), &mut self.rng)
-            .filter(|_| failure.is_some());
-        if let Some(path) = endpoint.and_then(|endpoint| self.paths.get_mut(&endpoint)) {
-            path.watch_failed(now);
+    pub(super) fn watch_ended(&mut self, id: ConnectionId, now: Uptime, failure: Option<Failure>) {
+        if let Some(index) = self.index_of(id) {
+            (self.connections[index].watch).ended(now, failure.as_ref(), &mut self.rng);
+            self.watch_trouble = failure.map(|failure| failure.message);
         }
     }
 }

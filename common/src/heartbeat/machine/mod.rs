@@ -1,26 +1,32 @@
 //! The heartbeat's state. `learn` takes in each event, and `act` then does whatever is due.
 
 mod act;
+mod connections;
 mod learn;
+mod pursue;
+mod upkeep;
 
 use std::time::Duration;
 
 use fastrand::Rng;
 
 use super::attempts::InFlight;
-use super::budget::{Allowance, Spending};
+use super::connection::Connection;
 use super::gate::Gate;
 use super::history::History;
 use super::lease::{Tracked, USUAL_KUBELET_PERIOD};
 use super::pace::{Adaptation, Timing};
-use super::paths::Paths;
-use super::protocol::{Action, Cluster, Event, Memory};
+use super::protocol::{Action, Cluster, Event, Memory, Route};
 use super::report::Told;
 use super::spacing::Round;
-use super::watch::Watch;
+use crate::client::ConnectionId;
+use crate::client::jobs::Jobs;
+use crate::client::limiter::{Allowance, Spending, Turn};
+use crate::client::paths::Paths;
+use crate::client::round_trip::RoundTrip;
 use crate::config::{ApiConfig, Config, Endpoint, HeartbeatConfig, Mode};
 use crate::retry::Backoff;
-use crate::status::{NotRenewing, Readiness};
+use crate::status::{NotRenewing, Readiness, RequestKind};
 use crate::time::{BootId, Now, Uptime};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,12 +51,27 @@ pub struct Heartbeat {
     pub(super) node: Option<Readiness>,
     pub(super) gate: Gate,
     pub(super) paths: Paths,
-    pub(super) watch: Watch,
     adaptation: Adaptation,
+    /// The last version before etcd went back to a backup. A server's cache may still serve it.
+    void_version: Option<u64>,
+
+    pub(super) connections: Vec<Connection>,
+    dials: u64,
+    /// The connection that was last dialled in calm, until it has proved itself.
+    spare: Option<ConnectionId>,
+    spare_turn: Option<Turn>,
+    round_trip: RoundTrip,
+    pub(super) watch_trouble: Option<String>,
+    jobs: Jobs,
+    /// When to read the Lease, only to find out whether the route works.
+    check_route_at: Option<Uptime>,
+    answered_at: Uptime,
+    /// How many attempts were refused in a row, and what the last was.
+    pub(super) refusals: Option<(u32, RequestKind)>,
 
     pub(super) in_flight: InFlight,
     spending: Spending,
-    round: Option<Round>,
+    pub(super) round: Option<Round>,
     /// While it may not renew, the agent reads the Lease now and then, in case the watch is dead.
     next_poll: Uptime,
     poll_backoff: Backoff,
@@ -84,8 +105,18 @@ impl Heartbeat {
             node: None,
             gate: Gate::default(),
             paths: Paths::new(seed_path, &config.api, &mut rng),
-            watch: Watch::default(),
             adaptation: Adaptation::default(),
+            void_version: None,
+            connections: Vec::new(),
+            dials: 0,
+            spare: None,
+            spare_turn: None,
+            round_trip: RoundTrip::default(),
+            watch_trouble: None,
+            jobs: Jobs::new(now),
+            check_route_at: None,
+            answered_at: Uptime::ZERO,
+            refusals: None,
             in_flight: InFlight::default(),
             spending: Spending::default(),
             round: None,
@@ -130,20 +161,26 @@ impl Heartbeat {
         self.paths.endpoints()
     }
 
+    /// `None` while no connection is open.
+    pub fn route(&self) -> Option<Route> {
+        let connection = &self.connections[self.route_index()?];
+        Some(Route {
+            connection: connection.id,
+            path: connection.path.clone(),
+            held_until: self.paths.held_until(&connection.path),
+        })
+    }
+
     pub(super) fn timing(&self, now: Uptime) -> Timing {
-        let kubelet_period = self
-            .lease
-            .as_ref()
-            .map_or(USUAL_KUBELET_PERIOD, |lease| lease.kubelet_period);
         self.adaptation
-            .timing(&self.config, self.cluster, kubelet_period, now)
+            .timing(&self.config, self.cluster, self.lease.as_ref(), now)
     }
 
     pub(super) fn allowance(&self) -> Allowance {
         Allowance::among(self.cluster.nodes)
     }
 
-    fn known_version(&self) -> Option<u64> {
+    pub(super) fn known_version(&self) -> Option<u64> {
         self.lease
             .as_ref()
             .filter(|_| self.knowledge != Knowledge::Missing)
@@ -171,6 +208,8 @@ impl Heartbeat {
         };
         let memory = Memory {
             discovered: self.paths.discovered.clone(),
+            resolved: self.paths.resolved.clone(),
+            worked: self.paths.worked(),
             cluster: self.cluster,
             outages: self.history.outages.clone(),
             boot_id: self.boot_id.clone(),

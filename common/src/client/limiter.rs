@@ -1,8 +1,10 @@
-//! Each agent's share of the requests that the whole fleet may make.
+//! Each agent's share of the requests that the whole fleet may make. A dial counts as a request.
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 use std::time::Duration;
+
+use fastrand::Rng;
 
 use crate::time::Uptime;
 
@@ -15,7 +17,7 @@ const USUAL_RETRY_GAP: Duration = Duration::from_secs(4);
 /// A small fleet may retry faster, up to this, and a large one must retry slower.
 const FLEET_RETRIES_PER_SECOND: RangeInclusive<u32> = 50..=750;
 /// Until it has counted, an agent takes the largest cluster that still gets the default pace.
-const ASSUMED_NODES: u32 = super::pace::LARGE_ABOVE_NODES;
+pub const ASSUMED_NODES: u32 = 1000;
 
 /// At most `requests` in any `window`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,14 +63,44 @@ impl Allowance {
 pub struct Spending(VecDeque<Uptime>);
 
 impl Spending {
-    pub fn free_at(&self, allowance: Allowance) -> Uptime {
+    /// When one more request leaves `reserve` for those that matter more.
+    pub fn free_at(&self, allowance: Allowance, reserve: u32) -> Uptime {
         self.0
-            .get(allowance.requests as usize - 1)
+            .get((allowance.requests - reserve) as usize - 1)
             .map_or(Uptime::ZERO, |sent| *sent + allowance.window)
     }
 
     pub fn spend(&mut self, now: Uptime) {
         self.0.truncate(Allowance::MOST_REQUESTS as usize - 1);
         self.0.push_front(now);
+    }
+}
+
+/// One agent's place in line, for work that falls due on all nodes at once.
+#[derive(Clone, Copy, Debug)]
+pub struct Turn {
+    from: Uptime,
+    place: f64,
+}
+
+impl Turn {
+    pub fn draw(from: Uptime, rng: &mut Rng) -> Self {
+        Self {
+            from,
+            place: rng.f64(),
+        }
+    }
+
+    pub fn first(from: Uptime) -> Self {
+        Self { from, place: 0.0 }
+    }
+
+    /// How long the fleet takes for one turn each, at `per_second` turns a second.
+    pub fn line(nodes: Option<u32>, per_second: u32) -> Duration {
+        Duration::from_secs(nodes.unwrap_or(ASSUMED_NODES).into()) / per_second
+    }
+
+    pub fn at(self, nodes: Option<u32>, per_second: u32) -> Uptime {
+        self.from + Self::line(nodes, per_second).mul_f64(self.place)
     }
 }

@@ -1,0 +1,177 @@
+//! When the agent makes its requests for things other than its Lease.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::limiter::Turn;
+use super::{ConnectionId, Reopen, retry_after};
+use crate::retry::{Backoff, up_to};
+use crate::time::Uptime;
+
+/// A watch is opened anew after this, and up to a fifth more, which also tries the token.
+const WATCH_LIFETIME: Duration = Duration::from_secs(5 * 60);
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+const SURVEY_EVERY: Duration = Duration::from_secs(20 * 60);
+const QUIET_AFTER_EVENT: Duration = Duration::from_secs(5 * 60);
+
+/// Each is one request. They are listed by priority.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Job {
+    WatchNode,
+    /// Reads the Node from etcd, while no server's cache keeps up.
+    ReadNode,
+    /// Watches the `kubernetes` EndpointSlice.
+    WatchServers,
+    ReadVersion,
+    CountNodes,
+    /// Posts one Event for the outages that were covered since the last.
+    PostEvent,
+}
+
+impl Job {
+    pub const ALL: [Self; 6] = [
+        Self::WatchNode,
+        Self::ReadNode,
+        Self::WatchServers,
+        Self::ReadVersion,
+        Self::CountNodes,
+        Self::PostEvent,
+    ];
+
+    pub fn is_watch(self) -> bool {
+        matches!(self, Self::WatchNode | Self::WatchServers)
+    }
+
+    /// How fast the fleet gets through it, when it falls due on all nodes at once.
+    fn fleet_per_second(self) -> u32 {
+        match self {
+            // A drain waits for these.
+            Self::WatchNode | Self::ReadNode => 50,
+            Self::WatchServers | Self::ReadVersion | Self::CountNodes | Self::PostEvent => 10,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Run {
+    connection: ConnectionId,
+    since: Uptime,
+    until: Uptime,
+}
+
+#[derive(Clone, Debug)]
+struct State {
+    run: Option<Run>,
+    next: Option<Turn>,
+    has_run: bool,
+    not_before: Uptime,
+    reopen: Reopen,
+    retry: Backoff,
+}
+
+#[derive(Clone, Debug)]
+pub struct Jobs([State; Job::ALL.len()]);
+
+impl Jobs {
+    pub fn new(now: Uptime) -> Self {
+        Self(Job::ALL.map(|job| State {
+            run: None,
+            next: (!matches!(job, Job::ReadNode | Job::PostEvent)).then_some(Turn::first(now)),
+            has_run: false,
+            not_before: Uptime::ZERO,
+            reopen: Reopen::new(Duration::from_secs(60)),
+            retry: Backoff::new(Duration::from_secs(10), SURVEY_EVERY),
+        }))
+    }
+
+    /// Puts the job in line, unless it is already.
+    pub fn request(&mut self, job: Job, now: Uptime, rng: &mut Rng) {
+        let state = &mut self.0[job as usize];
+        if state.next.is_none() {
+            state.next = Some(Turn::draw(now.max(state.not_before), rng));
+        }
+    }
+
+    /// Makes a watch that runs start again, in its turn.
+    pub fn restart(&mut self, job: Job, now: Uptime, rng: &mut Rng) {
+        if self.0[job as usize].run.is_some() {
+            self.0[job as usize].next = Some(Turn::draw(now, rng));
+        }
+    }
+
+    pub fn is_running(&self, job: Job) -> bool {
+        self.0[job as usize].run.is_some()
+    }
+
+    pub fn has_run(&self, job: Job) -> bool {
+        self.0[job as usize].has_run
+    }
+
+    pub fn due_at(&self, job: Job, nodes: Option<u32>) -> Option<Uptime> {
+        let state = &self.0[job as usize];
+        let turn = state.next?.at(nodes, job.fleet_per_second());
+        Some(turn.max(state.not_before))
+    }
+
+    pub fn started(&mut self, job: Job, now: Uptime, connection: ConnectionId, rng: &mut Rng) {
+        let state = &mut self.0[job as usize];
+        let run = Run {
+            connection,
+            since: now,
+            until: now + CALL_TIMEOUT,
+        };
+        (state.run, state.has_run) = (Some(run), true);
+        state.next = job
+            .is_watch()
+            .then(|| Turn::first(now + WATCH_LIFETIME + up_to(WATCH_LIFETIME / 5, rng)));
+        if job == Job::PostEvent {
+            state.not_before = now + QUIET_AFTER_EVENT;
+        }
+    }
+
+    /// When a call runs out of time. A watch does not.
+    pub fn expires_at(&self, job: Job) -> Option<Uptime> {
+        let run = self.0[job as usize].run.filter(|_| !job.is_watch());
+        run.map(|run| run.until)
+    }
+
+    /// A failure comes with its `Retry-After`.
+    pub fn ended(
+        &mut self,
+        job: Job,
+        now: Uptime,
+        result: Result<(), Option<Duration>>,
+        rng: &mut Rng,
+    ) {
+        let state = &mut self.0[job as usize];
+        let Some(run) = state.run.take() else {
+            return;
+        };
+        let asked = result.err().flatten();
+        state.not_before = state.not_before.max(now + retry_after(asked, rng));
+        let wait = match job {
+            Job::WatchNode | Job::WatchServers => {
+                state.reopen.next_wait(now.since(run.since), asked, rng)
+            }
+            Job::ReadVersion | Job::CountNodes if result.is_ok() => {
+                state.retry.reset();
+                SURVEY_EVERY + up_to(SURVEY_EVERY, rng)
+            }
+            Job::ReadVersion | Job::CountNodes => state.retry.next_wait(rng),
+            Job::ReadNode | Job::PostEvent => return,
+        };
+        state.next = Some(Turn::first(now + wait));
+    }
+
+    /// Returns whether the job ran there. A server that fails takes a third of the fleet's watches
+    /// with it, so each waits for its turn.
+    pub fn lost(&mut self, job: Job, connection: ConnectionId, now: Uptime, rng: &mut Rng) -> bool {
+        let state = &mut self.0[job as usize];
+        let was_there = (state.run.take_if(|run| run.connection == connection)).is_some();
+        if was_there && job != Job::PostEvent {
+            state.next = Some(Turn::draw(now, rng));
+        }
+        was_there
+    }
+}

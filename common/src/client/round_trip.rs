@@ -1,0 +1,66 @@
+//! Tells a server that is behind with its work from one that is far away.
+
+use std::time::Duration;
+
+use crate::time::Uptime;
+
+/// A ping does no work in the server, so one that takes longer has waited for a processor.
+const ALWAYS_PROMPT: Duration = Duration::from_millis(500);
+const LEAST_PATIENCE: Duration = Duration::from_millis(250);
+/// Pings that stay slow for this long are taken to show a slow network.
+const NEW_NORMAL_AFTER: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Debug, Default)]
+pub struct RoundTrip {
+    usual: Option<Duration>,
+    /// Since when no ping has been prompt, and the quickest of them.
+    slow: Option<(Uptime, Duration)>,
+}
+
+impl RoundTrip {
+    /// TCP, TLS and the server's first frame.
+    pub const IN_A_HANDSHAKE: u32 = 3;
+
+    pub fn usual(&self) -> Duration {
+        self.usual.unwrap_or_default()
+    }
+
+    /// How long to wait for a ping before turning to another connection.
+    pub fn patience(&self) -> Duration {
+        (self.usual() * 2).max(LEAST_PATIENCE)
+    }
+
+    /// Returns whether that was prompt.
+    pub fn measured(&mut self, now: Uptime, took: Duration) -> bool {
+        let usual = *self.usual.get_or_insert(took);
+        if took <= ALWAYS_PROMPT.max(usual * 2) {
+            // It rises slowly, so that a queue that grows does not carry it along.
+            (self.usual, self.slow) = (Some(took.min((usual * 15 + took) / 16)), None);
+            return true;
+        }
+        let (since, quickest) = self.slow.get_or_insert((now, took));
+        *quickest = took.min(*quickest);
+        if now.since(*since) >= NEW_NORMAL_AFTER {
+            (self.usual, self.slow) = (Some(*quickest), None);
+        }
+        false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slow_ping_is_a_queue_until_it_has_lasted() {
+        let (mut round_trip, mut now) = (RoundTrip::default(), Uptime::ZERO);
+        let mut is_prompt = |millis| {
+            now += Duration::from_millis(millis);
+            round_trip.measured(now, Duration::from_millis(millis))
+        };
+        assert_eq!([2, 40_000, 400].map(&mut is_prompt), [true, false, true]);
+        let prompt = [4000; 8].map(&mut is_prompt);
+        assert_eq!(prompt.iter().position(|it| *it), Some(6));
+        assert_eq!([2, 4000].map(&mut is_prompt), [true, false]);
+    }
+}

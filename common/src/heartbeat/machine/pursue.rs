@@ -1,0 +1,218 @@
+//! Gets one read or renewal of the Lease through: on which connection, and when to dial another.
+
+use std::time::Duration;
+
+use super::{Heartbeat, Knowledge};
+use crate::client::paths::Path;
+use crate::config::Endpoint;
+use crate::heartbeat::attempts::SERVER_TIMEOUT;
+use crate::heartbeat::connection::{Connection, Liveness};
+use crate::heartbeat::protocol::{Action, Request};
+use crate::heartbeat::spacing::{Deadline, Outlook, Round};
+use crate::status::RequestKind;
+use crate::time::{Now, Uptime};
+
+/// Enough for a dial, a renewal, and a read and another renewal after a conflict.
+const RESERVE_FOR_LAST_CHANCE: u32 = 4;
+/// A connection that answers only pings must not keep the others from their first attempt.
+const MOST_HEDGE_DELAY: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy)]
+struct Goal {
+    kind: RequestKind,
+    deadline: Deadline,
+}
+
+enum Need {
+    Now(Goal),
+    NotBefore(Uptime),
+}
+
+impl Heartbeat {
+    /// Returns when it next has something to do.
+    pub(super) fn pursue(&mut self, now: Now, actions: &mut Vec<Action>) -> Option<Uptime> {
+        let goal = match self.need(now.uptime) {
+            Need::Now(goal) => goal,
+            Need::NotBefore(due) => {
+                self.round = None;
+                return Some(due);
+            }
+        };
+        if self.round.is_none() {
+            self.round = Some(Round::new(now.uptime, &mut self.rng));
+            self.start_from_the_best();
+        }
+        let round = self.round.as_mut()?;
+        if (round.last_chance(goal.deadline)).is_some_and(|at| at <= now.uptime) {
+            round.take_last_chance(now.uptime);
+            self.start_from_the_best();
+            (0..self.connections.len()).for_each(|index| self.ping(index, now.uptime, actions));
+        }
+        let last_chance = self.round.as_ref()?.last_chance(goal.deadline);
+        // After a step, the next may have to wait for nothing that would wake the machine.
+        let next = (self.step(now, goal, actions)).or_else(|| self.step(now, goal, actions));
+        let wakes = [next, last_chance, self.paths.next_release(now.uptime)];
+        (wakes.into_iter().flatten().filter(|at| *at > now.uptime)).min()
+    }
+
+    fn need(&self, now: Uptime) -> Need {
+        let timing = self.timing(now);
+        let may_renew = self.not_renewing(now).is_none();
+        let deadline = match &self.lease {
+            Some(lease) => Deadline::At(lease.raised_at + timing.grace),
+            None => Deadline::NoLaterThan(self.enabled_at + timing.grace),
+        };
+        let goal = |kind, deadline| Need::Now(Goal { kind, deadline });
+        let current = (self.lease.as_ref()).filter(|_| self.knowledge == Knowledge::Current);
+        // A failing kubelet does not excuse the first read: it may pass again at any moment.
+        if self.knowledge == Knowledge::Outdated && (self.lease.is_none() || may_renew) {
+            return goal(RequestKind::Read, deadline);
+        }
+        let due = match current {
+            // A time that was set back is put right at once, to stay in place for a controller pass.
+            Some(lease) if may_renew && lease.is_set_back() => now,
+            Some(lease) if may_renew => lease.raised_at + timing.renew_at_age,
+            // A Lease that may not be renewed is read while it looks stale: the watch may be.
+            Some(lease) => lease.kubelet_late_at().max(self.next_poll),
+            None => self.next_poll,
+        };
+        let due_or_check = due.min(self.check_route_at.unwrap_or(due));
+        if due <= now && may_renew {
+            goal(RequestKind::Renew, deadline)
+        } else if due_or_check <= now {
+            goal(RequestKind::Read, Deadline::None)
+        } else {
+            Need::NotBefore(due_or_check)
+        }
+    }
+
+    /// Returns when to go on, or `None` if it has sent, dialled, or can only wait for an event.
+    fn step(&mut self, now: Now, goal: Goal, actions: &mut Vec<Action>) -> Option<Uptime> {
+        let (uptime, round) = (now.uptime, self.round.as_ref()?);
+        let allowance = self.allowance();
+        let is_near_last_chance =
+            (round.last_chance(goal.deadline)).is_some_and(|at| at < uptime + allowance.window);
+        let reserve = RESERVE_FOR_LAST_CHANCE.min(allowance.requests / 2);
+        let free_at = (self.spending).free_at(allowance, reserve * u32::from(is_near_last_chance));
+        if free_at > uptime {
+            return Some(free_at);
+        }
+
+        let usable = self.connections.iter().enumerate().filter(|(_, it)| {
+            !self.is_silent(it, uptime) && self.paths.held_until(&it.path) <= uptime
+        });
+        let longest_idle = usable.min_by_key(|(_, it)| (it.tried_at, it.give_up_at));
+        let longest_idle = longest_idle.map(|(index, it)| (index, it.tried_at));
+        if let Some((index, None)) = longest_idle {
+            return match round.hedge_at > uptime {
+                true => Some(round.hedge_at),
+                false => self.attempt(index, now, goal, actions),
+            };
+        }
+        if round.next > uptime {
+            return Some(round.next);
+        }
+
+        let is_into_silence = self.connections.iter().any(Connection::is_open)
+            && self.connections.iter().all(|it| self.is_silent(it, uptime));
+        let turn = round.dial_into_silence_at(self.cluster.nodes);
+        if is_into_silence && turn > uptime {
+            return Some(turn);
+        }
+        let path = (self.paths).next_in_round(uptime, |path| self.dial_may_help(path, uptime));
+        match (path, longest_idle) {
+            (Some((path, tried_at)), _) if longest_idle.is_none_or(|it| tried_at < it.1) => {
+                let path = path.endpoint.clone();
+                self.paths.tried(&path, uptime);
+                let outlook = self.outlook(&path, goal, uptime);
+                self.dial(&path, uptime, actions);
+                let round = self.round.as_mut()?;
+                round.dialled(uptime, &outlook, &mut self.rng);
+                if is_into_silence {
+                    round.dialled_into_silence(uptime, self.cluster.nodes, &mut self.rng);
+                }
+                None
+            }
+            (_, Some((index, _))) => self.attempt(index, now, goal, actions),
+            (_, None) => None,
+        }
+    }
+
+    /// A new connection is no better than one that answers pings, unless it may lead elsewhere.
+    fn dial_may_help(&self, path: &Path, now: Uptime) -> bool {
+        let Some(round) = &self.round else {
+            return false;
+        };
+        let mut there = (self.connections.iter()).filter(|it| it.path == path.endpoint);
+        let may_be_dead = |it: &Connection| {
+            self.is_silent(it, now)
+                && (it.is_open() || path.is_shared || round.is_at_last_chance(now))
+        };
+        there.all(may_be_dead)
+            || (path.is_shared && !self.paths.has_a_choice() && round.may_dial_again(now))
+    }
+
+    fn attempt(
+        &mut self,
+        index: usize,
+        now: Now,
+        goal: Goal,
+        actions: &mut Vec<Action>,
+    ) -> Option<Uptime> {
+        if let Liveness::Awaited(overdue_at) = self.probe(index, now.uptime, actions) {
+            return Some(overdue_at);
+        }
+        let request = match goal.kind {
+            RequestKind::Read => Request::Read,
+            RequestKind::Renew if !self.gate.is_open(now.uptime) => {
+                self.gate.ask(now.uptime, actions);
+                return None;
+            }
+            RequestKind::Renew => {
+                let lease = self.lease.as_ref()?;
+                Request::Renew {
+                    version: lease.version,
+                    renewal: lease.next_renewal(&self.boot_id, now)?,
+                }
+            }
+        };
+        let now = now.uptime;
+        self.drop_spent_attempts(now, self.allowance().most_in_flight() - 1, actions);
+        let connection = &mut self.connections[index];
+        let is_retry = connection.tried_at.replace(now).is_some();
+        let (id, path) = (connection.id, connection.path.clone());
+        if self.paths.get(&path).is_some_and(|path| !path.is_shared) {
+            self.paths.tried(&path, now);
+        }
+        let outlook = self.outlook(&path, goal, now);
+        let known_version = self.lease.as_ref().map(|lease| lease.version);
+        let attempt = (self.in_flight).add(now, id, path.clone(), &request, known_version);
+        self.spending.spend(now);
+        actions.push(Action::Select(id));
+        actions.push(Action::Send {
+            attempt,
+            path,
+            request,
+            timeout: SERVER_TIMEOUT,
+        });
+        (self.round.as_mut()?).sent(now, is_retry, &outlook, &mut self.rng);
+        None
+    }
+
+    fn outlook(&self, path: &Endpoint, goal: Goal, now: Uptime) -> Outlook {
+        let hedge_delay = self.paths.get(path).map(Path::hedge_delay);
+        let patience = self.round_trip.patience().min(MOST_HEDGE_DELAY);
+        let untried = self.paths.next_in_round(now, |path| !path.is_shared);
+        Outlook {
+            deadline: goal.deadline,
+            hedge_delay: hedge_delay.unwrap_or_default().max(patience),
+            shortest_gap: self.allowance().retry_gap(),
+            any_path_untried: untried.is_some_and(|(_, tried_at)| tried_at.is_none()),
+        }
+    }
+
+    pub(super) fn start_from_the_best(&mut self) {
+        self.paths.start_from_the_best();
+        (self.connections.iter_mut()).for_each(|it| it.tried_at = None);
+    }
+}
