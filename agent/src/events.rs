@@ -32,10 +32,15 @@ pub(crate) struct NodeEvent {
 impl NodeEvent {
     /// Tries once: an Event is not worth a retry.
     pub async fn post(self, client: &kube::Client, deadline: Duration) -> Result<(), ApiError> {
+        within(deadline, self.create(client)).await
+    }
+
+    /// As [`Self::post`], for a caller that keeps the deadline.
+    pub async fn create(self, client: &kube::Client) -> Result<(), ApiError> {
         // Events about an object with no namespace belong in `default`.
         let events = Objects::<Event>::namespaced(client, "default");
         let event = self.into_event(clock::now().wall);
-        within(deadline, events.create(&event)).await.map(drop)
+        events.create(&event).await.map(drop)
     }
 
     fn into_event(self, now: Timestamp) -> Event {

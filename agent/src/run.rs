@@ -13,15 +13,12 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Mutex, mpsc, watch};
 
-use crate::api::{Connections, CredentialSource, object_name, routed_client};
+use crate::api::{CredentialSource, object_name};
 use crate::config::Settings;
 use crate::status::{Metrics, Sources};
 use crate::store::Store;
 use crate::tasks::Tasks;
 use crate::{clock, cluster, drain, heartbeat, logging, status};
-
-/// Enough that a drain's parallel calls do not each cost a handshake.
-const IDLE_CONNECTIONS: usize = 4;
 
 /// Where the agent runs, and with what. `holdfast doctor` takes the same.
 #[derive(Debug, clap::Args)]
@@ -136,8 +133,6 @@ async fn work(args: Args) -> anyhow::Result<()> {
     )?;
     tracing::info!(node = node_name, version = env!("CARGO_PKG_VERSION"), status = %listener.local_addr()?, "started");
 
-    let connections = Connections::new(credentials.clone(), settings.subscribe(), IDLE_CONNECTIONS);
-    let client = routed_client(connections, heartbeat.route.clone(), &namespace);
     let drain_status = watch::Sender::new(None);
     let sources = Arc::new(Sources {
         node_name: node_name.clone(),
@@ -153,7 +148,7 @@ async fn work(args: Args) -> anyhow::Result<()> {
         node_name,
         namespace,
         boot_id,
-        client,
+        job_client: heartbeat.job_client(),
         credentials,
         settings,
         store,
@@ -176,7 +171,7 @@ struct Parts {
     node_name: String,
     namespace: String,
     boot_id: BootId,
-    client: kube::Client,
+    job_client: kube::Client,
     credentials: CredentialSource,
     settings: Settings,
     store: Store,
@@ -194,14 +189,24 @@ fn start_tasks(parts: Parts, metrics_address: Option<SocketAddr>) -> Tasks<Parts
     tasks.keep_running("notices", pass_on_notices);
     tasks.keep_running("credentials", |it| it.credentials.follow());
     tasks.keep_running("config", |it| it.settings.follow(it.store));
+    tasks.keep_running("dns", |it| {
+        let seed = it.credentials.current().seed.clone();
+        cluster::resolve_names(seed, it.heartbeat, it.settings.subscribe())
+    });
     tasks.keep_running("discovery", |it| {
-        cluster::follow_api_servers(it.client, it.heartbeat, it.settings.subscribe())
+        cluster::follow_api_servers(it.job_client, it.heartbeat, it.settings.subscribe())
     });
     tasks.keep_running("node watch", |it| {
-        cluster::follow_node(it.client, it.node_name, it.heartbeat, it.settings, it.node)
+        cluster::follow_node(
+            it.job_client,
+            it.node_name,
+            it.heartbeat,
+            it.settings,
+            it.node,
+        )
     });
     tasks.keep_running("survey", |it| {
-        cluster::survey_regularly(it.client, it.heartbeat)
+        cluster::survey_regularly(it.job_client, it.heartbeat)
     });
     tasks.keep_running("status port", async |it| {
         status::serve_on(&it.listener, it.sources).await;
@@ -214,7 +219,7 @@ fn start_tasks(parts: Parts, metrics_address: Option<SocketAddr>) -> Tasks<Parts
     // After a panic, the drain resumes from its journal.
     tasks.keep_running("drain", |it| {
         drain::run(drain::Context {
-            client: it.client,
+            client: it.heartbeat.client(&it.namespace),
             node_name: it.node_name,
             namespace: it.namespace,
             boot_id: it.boot_id,
@@ -238,6 +243,6 @@ async fn pass_on_notices(parts: Parts) {
     };
     tokio::join!(
         forward,
-        heartbeat::pass_on_notices(relayed, parts.heartbeat, parts.client, parts.node_name)
+        heartbeat::pass_on_notices(relayed, parts.heartbeat, parts.job_client, parts.node_name)
     );
 }

@@ -185,6 +185,13 @@ impl CredentialSource {
         self.error.borrow().clone()
     }
 
+    /// Returns once `tls` is no longer current.
+    pub(super) async fn replaced(&self, tls: &Arc<rustls::ClientConfig>) {
+        let mut current = self.current.subscribe();
+        // It cannot fail, since `self` holds the sender.
+        let _ = current.wait_for(|it| !Arc::ptr_eq(&it.tls, tls)).await;
+    }
+
     /// Picks up rotated files. A bad one leaves the last good credentials in use.
     pub async fn follow(self) {
         let mut known = Vec::new();

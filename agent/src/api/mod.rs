@@ -1,5 +1,6 @@
-//! Talking to API servers: credentials, a connection pool per path, and replies.
+//! Talking to API servers: credentials, connections, and replies.
 
+mod connection;
 mod connections;
 mod credentials;
 mod operator;
@@ -7,6 +8,7 @@ pub(crate) mod reply;
 mod route;
 pub(crate) mod watch;
 
+pub(crate) use self::connection::{Connection, Dialer};
 pub use self::connections::Connections;
 pub use self::credentials::{CredentialSource, Credentials};
 pub use self::operator::ClusterChoice;

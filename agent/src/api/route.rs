@@ -1,4 +1,4 @@
-//! A client for everything but the Lease. It goes the way that the heartbeat has found to work.
+//! A client with connections of its own, which follows a path that somebody else chooses.
 
 use holdfast_common::config::Endpoint;
 use http::Request;
@@ -7,7 +7,7 @@ use tokio::sync::watch;
 
 use super::Connections;
 
-/// The path of the Lease watch. It is sent again, even unchanged, when that watch had trouble.
+/// The path for all calls. It is sent again, even unchanged, when its connection is replaced.
 pub type Route = watch::Receiver<Endpoint>;
 
 pub fn routed_client(

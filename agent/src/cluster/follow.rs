@@ -1,118 +1,105 @@
-//! Follows one object by name, through outages, without joining a stampede after them.
+//! Watches or reads one object by name, and passes on each state that is news.
 
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use holdfast_common::retry::{Backoff, FailureClass, up_to};
-use holdfast_common::time::Uptime;
+use futures::StreamExt;
+use futures::future::BoxFuture;
+use holdfast_common::k8s::{ApiError, Newest};
+use holdfast_common::retry::FailureClass;
 use kube::Resource;
 use kube::client::Body;
 use serde::de::DeserializeOwned;
-use tokio::time::{sleep, timeout};
 
-use crate::api::{Refusal, WatchEvents};
+use crate::api::reply::json;
+use crate::api::watch::{Watched, watch};
 use crate::clock;
-use crate::heartbeat::Handle;
 
-/// When all watches of one kind break at once, the fleet opens them again at about this rate.
-const FLEET_WATCHES_PER_SECOND: u32 = 200;
-/// A quiet watch cannot be told from a stalled one, so each is opened anew after about this long.
-const LIFETIME: Duration = Duration::from_secs(5 * 60);
-const OVERTIME: Duration = Duration::from_secs(10);
+pub struct Follower<'a, T, F> {
+    client: &'a kube::Client,
+    collection: &'a str,
+    name: &'a str,
+    seen: F,
+    newest: Mutex<Newest<T>>,
+    was_refused: AtomicBool,
+}
 
-/// The newest version that was passed on, and when it was last confirmed.
-type Newest = Option<(u64, Uptime)>;
-
-/// `name` has passed [`crate::api::object_name`].
-pub async fn follow<T: Resource + DeserializeOwned>(
-    client: &kube::Client,
-    collection: &str,
-    name: &str,
-    heartbeat: &Handle,
-    seen: impl Fn(T),
-) {
-    let mut route = heartbeat.route.clone();
-    let mut rng = fastrand::Rng::new();
-    let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
-    let (mut newest, mut complained) = (None, false);
-    loop {
-        route.mark_unchanged();
-        let lifetime = LIFETIME + up_to(LIFETIME / 5, &mut rng);
-        let url = format!(
-            "{collection}?watch=1&resourceVersion=0&fieldSelector=metadata.name%3D{name}&timeoutSeconds={}",
-            lifetime.as_secs()
-        );
-        let (opened_at, turn) = (clock::uptime(), rng.f64());
-        let wait_turn = || {
-            sleep(
-                heartbeat
-                    .fleet_spread(FLEET_WATCHES_PER_SECOND)
-                    .mul_f64(turn),
-            )
-        };
-        let rerouted = async {
-            let _ = route.changed().await;
-            wait_turn().await;
-        };
-        let ended = tokio::select! {
-            ended = timeout(lifetime + OVERTIME, watch_once(client, url, &mut newest, &seen)) => ended,
-            () = rerouted => continue,
-        };
-        if clock::uptime().since(opened_at) >= LIFETIME {
-            backoff.reset();
-            continue;
+impl<'a, T, F> Follower<'a, T, F>
+where
+    T: Resource + DeserializeOwned + Send + 'static,
+    F: Fn(T),
+{
+    /// `name` has passed [`crate::api::object_name`].
+    pub fn new(client: &'a kube::Client, collection: &'a str, name: &'a str, seen: F) -> Self {
+        Self {
+            client,
+            collection,
+            name,
+            seen,
+            newest: Mutex::default(),
+            was_refused: AtomicBool::new(false),
         }
-        let failure = ended
-            .ok()
-            .and_then(Result::err)
-            .map(|refusal| refusal.failure);
-        let lasting = failure
-            .as_ref()
-            .filter(|failure| failure.class == FailureClass::Permanent);
-        if let Some(failure) = lasting.filter(|_| !complained) {
+    }
+
+    /// One watch, from the server's cache, which answers even while etcd does not.
+    pub async fn watch(&self) -> Result<(), ApiError> {
+        let mut events = watch(self.get(format!(
+            "{}?watch=1&resourceVersion=0&fieldSelector=metadata.name%3D{}",
+            self.collection, self.name
+        )));
+        self.newest().handle_new_watch();
+        let error = loop {
+            let wake = self.newest().next_wake();
+            let news = tokio::select! {
+                biased;
+                event = events.next() => match event.unwrap_or(Watched::Ended(None)) {
+                    Watched::Changed(object) => {
+                        self.newest().handle_watched(clock::uptime(), version(&object), object)
+                    }
+                    Watched::Opened | Watched::Deleted(_) | Watched::Bookmark(_) => None,
+                    Watched::Ended(error) => break error,
+                },
+                () = clock::sleep_until(wake) => self.newest().handle_timeout(clock::uptime()),
+            };
+            news.into_iter().for_each(&self.seen);
+        };
+        self.log_first_refusal(error.as_ref());
+        error.map_or(Ok(()), Err)
+    }
+
+    /// One read, from etcd.
+    pub async fn read(&self) -> Result<(), ApiError> {
+        let known = self.newest().version();
+        let object = json(self.get(format!("{}/{}", self.collection, self.name))).await?;
+        let news = self.newest().handle_read(known, version(&object), object);
+        news.into_iter().for_each(&self.seen);
+        Ok(())
+    }
+
+    fn newest(&self) -> MutexGuard<'_, Newest<T>> {
+        self.newest.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn get(&self, url: String) -> BoxFuture<'static, anyhow::Result<http::Response<Body>>> {
+        let (client, request) = (self.client.clone(), http::Request::get(url));
+        Box::pin(async move { Ok(client.send(request.body(Body::empty())?).await?) })
+    }
+
+    fn log_first_refusal(&self, error: Option<&ApiError>) {
+        let refusal = error.filter(|error| error.class() == FailureClass::Permanent);
+        let was_refused = self.was_refused.swap(refusal.is_some(), Ordering::Relaxed);
+        if let Some(refusal) = refusal.filter(|_| !was_refused) {
             tracing::warn!(
-                collection,
-                name,
-                why = failure.message,
+                collection = self.collection,
+                name = self.name,
+                why = refusal.to_string(),
                 "cannot watch; `holdfast doctor` checks the rights"
             );
         }
-        complained = lasting.is_some();
-        let asked = failure
-            .and_then(|failure| failure.retry_after)
-            .unwrap_or_default()
-            .min(LIFETIME);
-        // A new route is a reason to hope, and ends the back-off.
-        let _ = timeout(asked + backoff.next_wait(&mut rng), route.changed()).await;
-        wait_turn().await;
     }
 }
 
-async fn watch_once<T: Resource + DeserializeOwned>(
-    client: &kube::Client,
-    url: String,
-    newest: &mut Newest,
-    seen: impl Fn(T),
-) -> Result<(), Refusal> {
-    let request = http::Request::get(url)
-        .body(Body::empty())
-        .map_err(anyhow::Error::from)?;
-    let mut events =
-        WatchEvents::of(client.send(request).await.map_err(anyhow::Error::from)?).await?;
-    while let Some(state) = events.next::<T>().await? {
-        let Some(object) = state else { continue };
-        let version = object
-            .meta()
-            .resource_version
-            .as_ref()
-            .and_then(|version| version.parse().ok())
-            .unwrap_or(0);
-        let now = clock::uptime();
-        // An older version comes from a server whose cache lags. If nothing else comes for long,
-        // etcd was restored from a backup.
-        if newest.is_none_or(|(known, at)| version >= known || now.since(at) > 2 * LIFETIME) {
-            *newest = Some((version, now));
-            seen(object);
-        }
-    }
-    Ok(())
+fn version(object: &impl Resource) -> u64 {
+    let version = object.meta().resource_version.as_ref();
+    version.and_then(|it| it.parse().ok()).unwrap_or(0)
 }

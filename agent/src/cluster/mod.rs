@@ -1,11 +1,15 @@
 //! What the agent follows in the cluster besides its Lease. None of it grows with the cluster.
+//!
+//! The heartbeat's machine starts and stops each request, as a [`Job`].
 
+mod dns;
 mod follow;
 mod survey;
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use holdfast_common::client::Job;
 use holdfast_common::config::{Config, Endpoint};
 use holdfast_common::heartbeat::Event;
 use holdfast_common::status::Readiness;
@@ -13,26 +17,25 @@ use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use tokio::sync::watch;
 
-use self::follow::follow;
+pub(crate) use self::dns::resolve_names;
+use self::follow::Follower;
 pub use self::survey::{survey, survey_regularly};
 use crate::config::Settings;
 use crate::heartbeat::Handle;
 
 pub const ENDPOINT_SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
 
-/// Tells the heartbeat each API server's address, for as long as `api.discover` is on.
+/// Tells the heartbeat each API server's address. The heartbeat reads `api.discover` itself.
 pub async fn follow_api_servers(
     client: kube::Client,
     heartbeat: Handle,
-    mut config: watch::Receiver<Arc<Config>>,
+    _config: watch::Receiver<Arc<Config>>,
 ) {
-    while config.wait_for(|config| config.api.discover).await.is_ok() {
-        let seen = |slice| heartbeat.tell(Event::Discovered(api_servers(&slice)));
-        tokio::select! {
-            () = follow(&client, ENDPOINT_SLICES, "kubernetes", &heartbeat, seen) => {}
-            _ = config.wait_for(|config| !config.api.discover) => {}
-        }
-    }
+    let seen = |slice| heartbeat.tell(Event::Discovered(api_servers(&slice)));
+    let slice = Follower::new(&client, ENDPOINT_SLICES, "kubernetes", seen);
+    heartbeat
+        .serve_job(Job::WatchServers, || slice.watch())
+        .await;
 }
 
 pub fn api_servers(slice: &EndpointSlice) -> Vec<Endpoint> {
@@ -73,7 +76,11 @@ pub async fn follow_node(
         }
         published.send_replace(Some(Arc::new(node)));
     };
-    follow(&client, "/api/v1/nodes", &node_name, &heartbeat, seen).await;
+    let node = Follower::new(&client, "/api/v1/nodes", &node_name, seen);
+    tokio::join!(
+        heartbeat.serve_job(Job::WatchNode, || node.watch()),
+        heartbeat.serve_job(Job::ReadNode, || node.read()),
+    );
 }
 
 fn readiness(node: &Node) -> Option<Readiness> {

@@ -1,63 +1,55 @@
 //! Finds the Kubernetes version and the number of nodes, on which the `auto` settings rest.
 
-use std::time::Duration;
-
+use holdfast_common::client::Job;
 use holdfast_common::heartbeat::{Cluster, Event};
-use holdfast_common::retry::{Backoff, up_to};
+use holdfast_common::k8s::ApiError;
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::Api;
+use k8s_openapi::apimachinery::pkg::version::Info;
 use kube::api::ListParams;
-use tokio::time::{sleep, timeout};
+use kube::client::Body;
 
+use crate::api::reply::json;
 use crate::heartbeat::Handle;
+use crate::objects::Objects;
 
-const EVERY: Duration = Duration::from_secs(20 * 60);
-const TIMEOUT: Duration = Duration::from_secs(30);
-
+/// Runs [`Job::ReadVersion`] and [`Job::CountNodes`].
 pub async fn survey_regularly(client: kube::Client, heartbeat: Handle) {
-    let mut route = heartbeat.route.clone();
-    let mut rng = fastrand::Rng::new();
-    let mut backoff = Backoff::new(Duration::from_secs(10), EVERY);
-    loop {
-        route.mark_unchanged();
-        let cluster = tokio::select! {
-            cluster = timeout(TIMEOUT, survey(&client)) => cluster.unwrap_or_default(),
-            Ok(()) = route.changed() => continue,
-        };
-        heartbeat.tell(Event::Surveyed(cluster));
-        if cluster.nodes.is_some() && cluster.minor_version.is_some() {
-            backoff.reset();
-            sleep(EVERY + up_to(EVERY, &mut rng)).await;
-        } else {
-            sleep(backoff.next_wait(&mut rng)).await;
-        }
-    }
+    let tell = |nodes, minor_version| {
+        heartbeat.tell(Event::Surveyed(Cluster {
+            nodes,
+            minor_version,
+        }));
+    };
+    let version = || async { minor_version(&client).await.map(|it| tell(None, Some(it))) };
+    let count = || async { count_nodes(&client).await.map(|it| tell(Some(it), None)) };
+    tokio::join!(
+        heartbeat.serve_job(Job::ReadVersion, version),
+        heartbeat.serve_job(Job::CountNodes, count),
+    );
 }
 
 /// Leaves out what cannot be found.
 pub async fn survey(client: &kube::Client) -> Cluster {
-    // Each node has one Lease, and the first page of a list says how many more there are.
-    let leases = Api::<Lease>::namespaced(client.clone(), "kube-node-lease");
-    let nodes = leases
-        .list(&ListParams::default().limit(1))
-        .await
-        .ok()
-        .and_then(|page| {
-            let is_last = page
-                .metadata
-                .continue_
-                .as_ref()
-                .is_none_or(String::is_empty);
-            let more = page
-                .metadata
-                .remaining_item_count
-                .or(is_last.then_some(0))?;
-            u32::try_from(page.items.len() as i64 + more).ok()
-        });
-    // Managed clusters report a minor version such as "34+".
-    let version = client.apiserver_version().await.ok();
     Cluster {
-        nodes,
-        minor_version: version.and_then(|version| version.minor.trim_end_matches('+').parse().ok()),
+        nodes: count_nodes(client).await.ok(),
+        minor_version: minor_version(client).await.ok(),
     }
+}
+
+/// Each node has one Lease, and the first page of a list says how many more there are.
+async fn count_nodes(client: &kube::Client) -> Result<u32, ApiError> {
+    let leases = Objects::<Lease>::namespaced(client, "kube-node-lease");
+    let page = leases.list(&ListParams::default().limit(1)).await?;
+    let is_last = page.metadata.continue_.is_none_or(|token| token.is_empty());
+    let more = page.metadata.remaining_item_count.or(is_last.then_some(0));
+    more.and_then(|more| u32::try_from(more.checked_add(page.items.len() as i64)?).ok())
+        .ok_or_else(|| ApiError::without_reply("the list has no remainingItemCount"))
+}
+
+async fn minor_version(client: &kube::Client) -> Result<u32, ApiError> {
+    let request = http::Request::get("/version").body(Body::empty());
+    let version: Info = json(async { Ok(client.send(request?).await?) }).await?;
+    // Managed clusters report a minor version such as "34+".
+    let minor = version.minor.trim_end_matches('+').parse();
+    minor.map_err(|_| ApiError::without_reply("the minor version is not a number"))
 }

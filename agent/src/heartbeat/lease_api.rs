@@ -1,17 +1,26 @@
 //! The node's Lease on the wire.
 
+use std::future::ready;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
 use futures::{Stream, StreamExt};
 use holdfast_common::config::Endpoint;
-use holdfast_common::heartbeat::{Event, Lease, Outcome, RENEWAL_ANNOTATION, Renewal, Request};
+use holdfast_common::heartbeat::{
+    Event, Failure, Lease, Outcome, RENEWAL_ANNOTATION, Renewal, Request,
+};
+use holdfast_common::retry::FailureClass;
+use http::Response;
 use http::header::CONTENT_TYPE;
+use hyper::body::Incoming;
 use k8s_openapi::api::coordination::v1 as wire;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
 use kube::client::Body;
+use serde::Deserialize;
 
-use crate::api::{Connections, Refusal, WatchEvents, read_body, successful};
+use crate::api::reply::json;
+use crate::api::watch::Watched;
+use crate::api::{self, Connections, CredentialSource};
 
 pub const NODE_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 
@@ -23,6 +32,25 @@ pub fn send(
     request: &Request,
     timeout: Duration,
 ) -> impl Future<Output = Outcome> + use<> {
+    let response = connections.send(path, attempt_request(node_name, request, timeout));
+    outcome(response, connections.credentials().clone())
+}
+
+/// Starts from the server's cache, which answers even while etcd does not.
+pub fn watch(
+    connections: &mut Connections,
+    path: &Endpoint,
+    node_name: &str,
+) -> impl Stream<Item = Event> + use<> {
+    let response = connections.send(path, watch_request(node_name));
+    watch_events(response, Event::Watched, Event::WatchEnded)
+}
+
+pub(super) fn attempt_request(
+    node_name: &str,
+    request: &Request,
+    timeout: Duration,
+) -> http::Request<Body> {
     let url = format!("{NODE_LEASES}/{node_name}?timeout={}s", timeout.as_secs());
     let request = match request {
         Request::Read => http::Request::get(url).body(Body::empty()),
@@ -33,57 +61,50 @@ pub fn send(
                 .body(patch(*version, renewal).into())
         }
     };
-    let response = connections.send(path, request.expect("a valid name makes a valid URL"));
-    let lease = async {
-        let body = read_body(successful(response.await?).await?).await?;
-        Ok(read(
-            serde_json::from_slice(&body).context("the reply is not a Lease")?,
-        )?)
-    };
-    async {
-        lease.await.map_or_else(
-            |refusal: Refusal| match refusal.reason.as_str() {
-                "Conflict" => Outcome::Conflict,
-                "NotFound" => Outcome::Missing,
-                _ => Outcome::Failed(refusal.failure),
-            },
-            Outcome::Lease,
-        )
+    request.expect("a valid name makes a valid URL")
+}
+
+pub(super) async fn outcome(
+    response: impl Future<Output = anyhow::Result<Response<Incoming>>>,
+    credentials: CredentialSource,
+) -> Outcome {
+    let sent_with = credentials.current();
+    match json(response).await {
+        Ok(Parsed(lease)) => Outcome::Lease(lease),
+        Err(error) if error.is_conflict() => Outcome::Conflict,
+        Err(error) if error.is_not_found() => Outcome::Missing,
+        // The token's file is read again every few seconds. If it has no other, none will work.
+        Err(error)
+            if error.code == Some(401) && Arc::ptr_eq(&sent_with, &credentials.current()) =>
+        {
+            Outcome::Failed(Failure {
+                class: FailureClass::Permanent,
+                ..error.into()
+            })
+        }
+        Err(error) => Outcome::Failed(error.into()),
     }
 }
 
-/// Starts from the server's cache, which answers even while etcd does not.
-pub fn watch(
-    connections: &mut Connections,
-    path: &Endpoint,
-    node_name: &str,
-) -> impl Stream<Item = Event> + use<> {
+pub(super) fn watch_request(node_name: &str) -> http::Request<Body> {
     let url = format!(
         "{NODE_LEASES}?watch=1&resourceVersion=0&fieldSelector=metadata.name%3D{node_name}"
     );
-    let response = connections.send(
-        path,
-        http::Request::get(url)
-            .body(Body::empty())
-            .expect("a valid name makes a valid URL"),
-    );
-    let opened = async { WatchEvents::of(response.await?).await };
-    futures::stream::once(opened).flat_map(|opened| {
-        futures::stream::unfold(Some(opened), async |state| {
-            let step = async |opened: Result<WatchEvents<_>, Refusal>| {
-                let mut events = opened?;
-                let Some(lease) = events.next().await? else {
-                    return Ok(None);
-                };
-                Ok::<_, Refusal>(Some((lease.map(read).transpose()?, events)))
-            };
-            Some(match step(state?).await {
-                Ok(Some((lease, events))) => (Event::Watched(lease), Some(Ok(events))),
-                ended => (
-                    Event::WatchEnded(ended.err().map(|refusal| refusal.failure)),
-                    None,
-                ),
-            })
+    let request = http::Request::get(url).body(Body::empty());
+    request.expect("a valid name makes a valid URL")
+}
+
+pub(super) fn watch_events(
+    response: impl Future<Output = anyhow::Result<Response<Incoming>>> + Send + 'static,
+    watched: impl Fn(Option<Lease>) -> Event,
+    ended: impl Fn(Option<Failure>) -> Event,
+) -> impl Stream<Item = Event> {
+    api::watch::watch(response).filter_map(move |item| {
+        ready(match item {
+            Watched::Changed(Parsed(lease)) => Some(watched(Some(lease))),
+            Watched::Deleted(_) => Some(watched(None)),
+            Watched::Ended(error) => Some(ended(error.map(Into::into))),
+            Watched::Opened | Watched::Bookmark(_) => None,
         })
     })
 }
@@ -104,27 +125,25 @@ fn patch(version: u64, renewal: &Renewal) -> Vec<u8> {
     serde_json::to_vec(&patch).expect("a Lease is plain data")
 }
 
-fn read(lease: wire::Lease) -> anyhow::Result<Lease> {
-    let spec = lease.spec.unwrap_or_default();
-    let annotation = lease
-        .metadata
-        .annotations
-        .and_then(|mut all| all.remove(RENEWAL_ANNOTATION));
-    let version = lease
-        .metadata
-        .resource_version
-        .and_then(|version| version.parse().ok());
-    Ok(Lease {
-        version: version.context("the Lease has no numeric resourceVersion")?,
-        renew_time: spec
-            .renew_time
-            .map_or(jiff::Timestamp::UNIX_EPOCH, |time| time.0),
-        duration: Duration::from_secs(
-            spec.lease_duration_seconds
-                .unwrap_or_default()
-                .try_into()
-                .unwrap_or_default(),
-        ),
-        last_renewal: annotation.and_then(|json| serde_json::from_str(&json).ok()),
-    })
+#[derive(Deserialize)]
+#[serde(try_from = "wire::Lease")]
+struct Parsed(Lease);
+
+impl TryFrom<wire::Lease> for Parsed {
+    type Error = &'static str;
+
+    fn try_from(lease: wire::Lease) -> Result<Self, Self::Error> {
+        let (metadata, spec) = (lease.metadata, lease.spec.unwrap_or_default());
+        let annotation = (metadata.annotations).and_then(|mut all| all.remove(RENEWAL_ANNOTATION));
+        let version = metadata.resource_version.and_then(|it| it.parse().ok());
+        let seconds = spec.lease_duration_seconds.unwrap_or_default();
+        Ok(Self(Lease {
+            version: version.ok_or("the Lease has no numeric resourceVersion")?,
+            renew_time: spec
+                .renew_time
+                .map_or(jiff::Timestamp::UNIX_EPOCH, |time| time.0),
+            duration: Duration::from_secs(seconds.try_into().unwrap_or_default()),
+            last_renewal: annotation.and_then(|json| serde_json::from_str(&json).ok()),
+        }))
+    }
 }

@@ -1,9 +1,11 @@
 //! Runs the heartbeat on a thread of its own.
 //!
-//! That thread touches no file and writes no log line, and shares no connection, so nothing but
-//! an API server or the kubelet can keep it waiting.
+//! That thread touches no file and writes no log line, so nothing but an API server or the kubelet
+//! can keep it waiting. It also runs every connection, and other threads send their calls on those.
 
+mod client;
 mod driver;
+mod jobs;
 pub mod lease_api;
 mod notices;
 mod outage_events;
@@ -14,16 +16,20 @@ use std::time::Duration;
 use holdfast_common::config::Config;
 use holdfast_common::heartbeat::{Event, Heartbeat, Memory, Notice};
 use holdfast_common::time::BootId;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 
-use self::driver::{Driver, Outlets};
+use self::client::{MAX_CALLS, SharedRoute};
+use self::driver::{Driver, Message, Outlets};
+use self::jobs::{Jobs, WantedRuns};
 pub use self::notices::pass_on_notices;
-use crate::api::{Connections, CredentialSource, Route};
+use crate::api::{CredentialSource, Dialer, Route};
 use crate::clock;
 use crate::store::{Record, Store};
 
 /// Longer than any hitch on a busy node, and far shorter than the grace period.
 const STUCK_AFTER: Duration = Duration::from_secs(10);
+/// With HTTP/1.1, enough that a drain's parallel calls do not each cost a handshake.
+const MAX_IDLE_SOCKETS: usize = 4;
 
 impl Record for Memory {
     const KEY: &'static str = "heartbeat";
@@ -32,9 +38,12 @@ impl Record for Memory {
 
 #[derive(Clone)]
 pub struct Handle {
-    events: mpsc::UnboundedSender<Event>,
+    inbox: mpsc::UnboundedSender<Message>,
     published: watch::Receiver<Arc<Heartbeat>>,
     memory: watch::Receiver<Option<Memory>>,
+    wanted_runs: Arc<WantedRuns>,
+    shared_route: watch::Receiver<Option<SharedRoute>>,
+    calls: Arc<Semaphore>,
     pub route: Route,
 }
 
@@ -52,35 +61,40 @@ pub fn start(
         fastrand::u64(..),
         clock::uptime(),
     );
-    let (events, inbox) = mpsc::unbounded_channel();
+    let (inbox, messages) = mpsc::unbounded_channel();
     let (notices, notice_queue) = mpsc::channel(64);
     let outlets = Outlets {
         published: watch::Sender::new(Arc::new(machine.clone())),
         memory: watch::Sender::new(None),
-        route: watch::Sender::new(seed),
+        route: watch::Sender::new(None),
+        route_path: watch::Sender::new(seed),
         notices,
+        jobs: Jobs::new(),
     };
     let handle = Handle {
-        events,
+        inbox,
         published: outlets.published.subscribe(),
         memory: outlets.memory.subscribe(),
-        route: outlets.route.subscribe(),
+        wanted_runs: Arc::new(outlets.jobs.subscribe()),
+        shared_route: outlets.route.subscribe(),
+        calls: Arc::new(Semaphore::new(MAX_CALLS)),
+        route: outlets.route_path.subscribe(),
     };
-    let connections = Connections::new(credentials, config.clone(), 1);
-    let driver = Driver::new(machine, node_name.to_owned(), connections, config, outlets);
+    let dialer = Dialer::new(credentials, config.clone(), MAX_IDLE_SOCKETS);
+    let driver = Driver::new(machine, node_name.to_owned(), dialer, config, outlets);
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
     std::thread::Builder::new()
         .name("heartbeat".into())
-        .spawn(move || runtime.block_on(driver.run(inbox)))?;
+        .spawn(move || runtime.block_on(driver.run(messages)))?;
     Ok((handle, notice_queue))
 }
 
 impl Handle {
     pub fn tell(&self, event: Event) {
         // `ended` reports a heartbeat that has gone.
-        let _ = self.events.send(event);
+        let _ = self.inbox.send(Message::Event(event));
     }
 
     /// A copy of the state machine as of its last step.
@@ -101,7 +115,7 @@ impl Handle {
 
     /// Returns only if the heartbeat's thread has panicked.
     pub async fn ended(&self) {
-        self.events.closed().await;
+        self.inbox.closed().await;
     }
 
     /// Hands over what the store holds, and then stores each change.

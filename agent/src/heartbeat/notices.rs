@@ -1,20 +1,21 @@
 //! Logs the heartbeat's notices, off its thread, since a full pipe would block it.
 
-use holdfast_common::heartbeat::Notice;
+use holdfast_common::client::Job;
+use holdfast_common::heartbeat::{Notice, RENEWAL_ANNOTATION};
 use holdfast_common::status::name_of;
 use tokio::sync::{mpsc, watch};
 use tracing::{info, warn};
 
 use super::{Handle, outage_events};
 
-/// Also posts an Event for each outage that was covered.
+/// Also runs [`Job::PostEvent`], for the outages that were covered.
 pub async fn pass_on_notices(
     mut notices: mpsc::Receiver<Notice>,
     heartbeat: Handle,
     client: kube::Client,
     node_name: String,
 ) {
-    let (covered, to_post) = watch::channel(outage_events::Pending::default());
+    let covered = watch::Sender::new(outage_events::Pending::default());
     let log_all = async {
         while let Some(notice) = notices.recv().await {
             log(&notice);
@@ -25,10 +26,8 @@ pub async fn pass_on_notices(
             }
         }
     };
-    tokio::join!(
-        log_all,
-        outage_events::post(&covered, to_post, heartbeat, client, node_name)
-    );
+    let post = || outage_events::post(&covered, &client, &node_name);
+    tokio::join!(log_all, heartbeat.serve_job(Job::PostEvent, post));
 }
 
 fn log(notice: &Notice) {
@@ -54,6 +53,12 @@ fn log(notice: &Notice) {
         Notice::ClockStepped(by) => warn!(by_seconds = by.0, "the node's clock stepped"),
         Notice::FreshButUnknown => {
             warn!("Lease fresh, node Unknown: renewing cannot help with this")
+        }
+        Notice::Unprotected(why) => warn!(reason = name_of(why), "the node is unprotected: {why}"),
+        Notice::RenewalIgnored => {
+            warn!(
+                "ignoring the Lease's {RENEWAL_ANNOTATION} annotation, which is dated over a year ahead"
+            )
         }
     }
 }

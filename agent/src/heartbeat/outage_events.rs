@@ -1,20 +1,10 @@
 //! Posts an Event on the Node after an outage that the agent covered.
-//!
-//! An outage ends for the whole fleet at once, on servers that are still catching up. So each
-//! agent waits its turn, tries once, and then keeps quiet for a while.
 
-use std::time::Duration;
-
-use holdfast_common::retry::up_to;
+use holdfast_common::k8s::ApiError;
 use holdfast_common::status::Outage;
 use tokio::sync::watch;
 
-use super::Handle;
 use crate::events::{NodeEvent, Severity};
-
-const FLEET_EVENTS_PER_SECOND: u32 = 10;
-const QUIET_FOR: Duration = Duration::from_secs(5 * 60);
-const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The outages since the last Event.
 #[derive(Default)]
@@ -36,32 +26,22 @@ impl Pending {
     }
 }
 
+/// Posts one Event for all that is pending. They are not kept if that fails.
 pub async fn post(
     pending: &watch::Sender<Pending>,
-    mut added: watch::Receiver<Pending>,
-    heartbeat: Handle,
-    client: kube::Client,
-    node_name: String,
-) {
-    while added.wait_for(|pending| pending.count > 0).await.is_ok() {
-        let turn = up_to(
-            heartbeat.fleet_spread(FLEET_EVENTS_PER_SECOND),
-            &mut fastrand::Rng::new(),
-        );
-        tokio::time::sleep(turn).await;
-        let Pending {
-            count,
-            closest: Some(outage),
-        } = pending.send_replace(Pending::default())
-        else {
-            continue;
-        };
-        let event = event(&node_name, count, &outage);
-        if let Err(error) = event.post(&client, TIMEOUT).await {
-            tracing::warn!(why = error.to_string(), "cannot post the outage's Event");
-        }
-        tokio::time::sleep(QUIET_FOR).await;
-    }
+    client: &kube::Client,
+    node_name: &str,
+) -> Result<(), ApiError> {
+    // The job can start before the outage's notice has been read.
+    let _ = pending.subscribe().wait_for(|it| it.count > 0).await;
+    let Pending { count, closest } = pending.send_replace(Pending::default());
+    let Some(outage) = closest else {
+        return Ok(());
+    };
+    let posted = event(node_name, count, &outage).create(client).await;
+    posted.inspect_err(|error| {
+        tracing::warn!(why = error.to_string(), "cannot post the outage's Event");
+    })
 }
 
 fn event(node_name: &str, count: i32, outage: &Outage) -> NodeEvent {

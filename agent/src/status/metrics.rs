@@ -1,6 +1,8 @@
 //! The status as Prometheus metrics. Every label takes its values from a fixed set.
 
-use holdfast_common::status::{AttemptResult, NotRenewing, Pace, PathSource, Status, name_of};
+use holdfast_common::status::{
+    AttemptResult, NotRenewing, Pace, PathSource, Status, Unprotected, name_of,
+};
 use holdfast_common::time::Seconds;
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
@@ -161,6 +163,14 @@ fn record(status: &Status) {
     by_label(
         "holdfast_not_renewing",
         "1 for the reason why the agent is not renewing.",
+        "reason",
+        reasons,
+    );
+    let reasons =
+        Unprotected::ALL.map(|it| (name_of(it), f64::from(heartbeat.unprotected == Some(it))));
+    by_label(
+        "holdfast_heartbeat_unprotected",
+        "1 for the reason why the agent could not help in an outage, although the kubelet is well.",
         "reason",
         reasons,
     );
