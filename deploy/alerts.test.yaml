@@ -45,6 +45,9 @@ tests:
       - { series: 'holdfast_attempts_total{node="lasting",result="refused"}', values: 0+6x20 }
       - { series: 'holdfast_attempts_total{node="passing",result="refused"}', values: 0 3x19 }
       - { series: 'holdfast_attempts_total{node="passing",result="renewed"}', values: 0+6x20 }
+      - { series: 'holdfast_heartbeat_unprotected{node="lasting",reason="healthCheck"}', values: 1x20 }
+      - { series: 'holdfast_heartbeat_unprotected{node="lasting",reason="refused"}', values: 0x20 }
+      - { series: 'holdfast_heartbeat_unprotected{node="passing",reason="refused"}', values: 1x3 0x16 }
       - { series: 'holdfast_store_healthy{node="lasting"}', values: 0x20 }
       - { series: 'holdfast_store_healthy{node="passing"}', values: 0x10 1x9 }
       - { series: 'holdfast_drain_blocked{node="lasting"}', values: 1x20 }
@@ -56,9 +59,17 @@ tests:
           - { labels: '{alertname="HoldfastLeaseFreshNodeUnknown",node="lasting"}', value: 1 }
           - { labels: '{alertname="HoldfastConfigRefused",node="lasting"}', value: 1 }
           - { labels: '{alertname="HoldfastRenewalsRefused",node="lasting"}', value: 1 }
+          - { labels: '{alertname="HoldfastNodeUnprotected",node="lasting"}', value: 1 }
           - { labels: '{alertname="HoldfastStoreFailing",node="lasting"}', value: 1 }
           - { labels: '{alertname="HoldfastDrainBlocked",node="lasting"}', value: 1 }
     alert_rule_test:
+      - alertname: HoldfastNodeUnprotected
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { node: lasting, reason: healthCheck, severity: warning }
+            exp_annotations:
+              summary: Holdfast could not keep lasting Ready in an outage (healthCheck).
+              description: API servers refuse the agent, or a working kubelet fails its health check. Run `holdfast doctor` in the agent's pod.
       - alertname: HoldfastDrainBlocked
         eval_time: 15m
         exp_alerts:

@@ -26,12 +26,12 @@ pub fn needed_rights(namespace: &str, with_drain: bool) -> Vec<Right<'_>> {
         (Namespace("kube-node-lease"), "coordination.k8s.io", "leases", None, "get list watch patch"),
         (Namespace("default"), "discovery.k8s.io", "endpointslices", Some("kubernetes"), "watch"),
         (Namespace("default"), "", "events", None, "create"),
-        (Cluster, "", "nodes", None, "watch"),
+        (Cluster, "", "nodes", None, "get watch"),
         (Cluster, "flowcontrol.apiserver.k8s.io", "flowschemas", Some("holdfast"), "get"),
     ];
     #[rustfmt::skip]
     let drain = [
-        (Cluster, "", "nodes", None, "get patch"),
+        (Cluster, "", "nodes", None, "patch"),
         (Cluster, "", "pods", None, "get list watch"),
         (Cluster, "", "pods/eviction", None, "create"),
         (Cluster, "", "persistentvolumeclaims", None, "get"),

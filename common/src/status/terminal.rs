@@ -2,7 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{HeartbeatStatus, PathStatus, Status, name_of};
+use super::{ConnectionStatus, HeartbeatStatus, PathStatus, Status, name_of};
+use crate::heartbeat::RENEWAL_ANNOTATION;
 use crate::text::printable;
 
 /// Every value passes through here, so none can act on the terminal.
@@ -128,6 +129,7 @@ impl Display for HeartbeatStatus {
             None => format!("healthy {} ago", check.checked_seconds_ago),
             Some(why) => format!("unhealthy {} ago: {why}", check.checked_seconds_ago),
         });
+        row_if(f, "Annotation", self.ignored_annotation())?;
         row_if(f, "Kubelet", kubelet)?;
         row_if(f, "Node", self.node.map(name_of))?;
         let (age, ride) = (timing.renew_at_age_seconds, timing.ride_through_seconds);
@@ -171,6 +173,11 @@ impl Display for HeartbeatStatus {
             .map(|path| path.address.to_string().len())
             .max()
             .unwrap_or_default();
+        for (index, (connection, role)) in self.connection_roles().enumerate() {
+            let path = connection.path.to_string();
+            let line = format!("{path:<width$}  {role:<10}  {}", connection.doings());
+            row(f, if index == 0 { "Connections" } else { "" }, line)?;
+        }
         for (index, path) in self.paths.iter().enumerate() {
             let line = format!(
                 "{:<width$}  {:<10}  {}",
@@ -192,6 +199,34 @@ impl Display for HeartbeatStatus {
         let mut outages = ongoing.chain(past);
         row(f, "Outages", outages.next().unwrap_or("none".into()))?;
         outages.try_for_each(|line| row(f, "", line))
+    }
+}
+
+impl HeartbeatStatus {
+    pub(super) fn ignored_annotation(&self) -> Option<String> {
+        self.ignored_renewal
+            .then(|| format!("{RENEWAL_ANNOTATION} is dated over a year ahead, and is ignored"))
+    }
+
+    pub(super) fn connection_roles(&self) -> impl Iterator<Item = (&ConnectionStatus, &str)> {
+        let route = self.connections.iter().position(|it| it.open);
+        let all = self.connections.iter().enumerate();
+        all.map(move |(index, connection)| match connection.open {
+            true if Some(index) == route => (connection, "in use"),
+            true => (connection, "standby"),
+            false => (connection, "dialling"),
+        })
+    }
+}
+
+impl ConnectionStatus {
+    pub(super) fn doings(&self) -> String {
+        let age = self.age_seconds;
+        match (self.open, self.watch_is_current) {
+            (true, true) => format!("{age} old; its watch is current"),
+            (true, false) => format!("{age} old; no current watch"),
+            (false, _) => format!("no answer for {age}"),
+        }
     }
 }
 

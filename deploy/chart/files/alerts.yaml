@@ -16,6 +16,13 @@ groups:
         annotations:
           summary: Over half of maxCover is spent on {{ $labels.node }}.
           description: When it is all spent, Holdfast stops renewing and the node goes NotReady. Get the kubelet to a working API server.
+      - alert: HoldfastNodeUnprotected
+        expr: holdfast_heartbeat_unprotected == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Holdfast could not keep {{ $labels.node }} Ready in an outage ({{ $labels.reason }}).
+          description: API servers refuse the agent, or a working kubelet fails its health check. Run `holdfast doctor` in the agent's pod.
       - alert: HoldfastRenewalsRefused
         expr: increase(holdfast_attempts_total{result="refused"}[5m]) > 0
         for: 10m

@@ -4,7 +4,7 @@ kind: ServiceAccount
 {{ include "holdfast.grant" (dict "release" .Release "name" "holdfast") }}
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [watch]
+    verbs: [get, watch]
   - apiGroups: [flowcontrol.apiserver.k8s.io]
     resources: [flowschemas]
     resourceNames: [holdfast]
@@ -25,7 +25,7 @@ kind: ServiceAccount
 {{ include "holdfast.grant" (dict "release" .Release "name" "holdfast-drain") }}
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, patch]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]

@@ -66,7 +66,7 @@ fn outages_give_one_event_and_the_metrics_that_are_queried() -> Result<()> {
         let (_, page) = node.agent.get("/metrics").await?;
         deploy::check_metrics(&page)?;
         let (panels, alerts) = (dashboard_queries()?, selectors_of_alerts()?);
-        assert!(panels.len() >= 15 && alerts.len() >= 7);
+        assert!(panels.len() >= 15 && alerts.len() >= 8);
         deploy::check_queries_find_data(&page, &[panels, alerts].concat())?;
         let misspelt = ["holdfast_pace{pace=\"slow\"}".into()];
         assert!(deploy::check_queries_find_data(&page, &misspelt).is_err());

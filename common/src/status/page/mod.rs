@@ -34,7 +34,7 @@ impl Status {
              <link rel='icon' href='data:,'><title>{} · Holdfast</title><style>{}</style>\
              <header><h1><span>Holdfast</span> {}</h1>\
              <nav><time>{}</time>{}<a href='status.json'>JSON</a><a href='metrics'>Metrics</a></nav></header>\
-             <main><p class='banner {}'>{}</p>{}{}{}{}{}{}{}</main>\
+             <main><p class='banner {}'>{}</p>{}{}{}{}{}{}{}{}</main>\
              <footer>Version {}, running for {}. State in {}.</footer></html>",
             refresh,
             self.node,
@@ -48,6 +48,7 @@ impl Status {
             tiles(heartbeat),
             section("Timeline", timeline::draw(heartbeat, self.time)),
             Html::from_iter(self.drain.as_ref().map(drain)),
+            connections(heartbeat),
             paths(heartbeat),
             outages(heartbeat),
             self.config_in_force(),
@@ -69,6 +70,7 @@ impl Status {
             ("A corrupt store was moved", self.store.set_aside.clone()),
             ("The last good credentials are in use", self.credentials_error.clone()),
             ("The kubelet's health check fails", self.heartbeat.kubelet.as_ref().and_then(|it| it.error.clone())),
+            ("The Lease's annotation", self.heartbeat.ignored_annotation()),
             ("The clock stepped", clock_step.map(|it| format!("by {} at {}", it.by_seconds, clock_time(it.at)))),
         ];
         let shown = notices.into_iter().filter_map(|(what, why)| {
@@ -104,11 +106,12 @@ fn tone(heartbeat: &HeartbeatStatus) -> Tone {
     let is_late = heartbeat.ongoing_outage.is_some();
     match (heartbeat.not_renewing, &heartbeat.lease) {
         (Some(reason), _) if reason.is_fault() => BAD,
-        _ if heartbeat.fresh_but_unknown => BAD,
+        _ if heartbeat.fresh_but_unknown || heartbeat.unprotected.is_some() => BAD,
         (Some(_), _) if !is_late => PLAIN,
         (_, Some(lease)) if lease.grace_left_seconds < lease.age_seconds => BAD,
         (_, Some(lease))
             if !is_late
+                && !heartbeat.ignored_renewal
                 && lease.age_seconds.0 <= heartbeat.timing.renew_at_age_seconds.0 + 1.0
                 && lease.ahead_of_clock_seconds.0 < 1.0 =>
         {
@@ -215,6 +218,24 @@ fn tiles(heartbeat: &HeartbeatStatus) -> Html {
     let node = tile("Node", readiness.into(), Html::default(), kubelet);
     let tiles: Html = [node].into_iter().chain(of_lease).collect();
     html!("<dl class='tiles'>{}</dl>", tiles)
+}
+
+fn connections(heartbeat: &HeartbeatStatus) -> Html {
+    let rows = heartbeat.connection_roles().map(|(connection, role)| {
+        let is_sound = connection.open && connection.watch_is_current;
+        html!(
+            "<tr><td><code>{}</code><td>{}<td>{}",
+            connection.path,
+            badge(if is_sound { GOOD } else { WARN }, role),
+            connection.doings()
+        )
+    });
+    let body = if heartbeat.connections.is_empty() {
+        html!("<p class='aside'>None is open.</p>")
+    } else {
+        table(&["Address", "Role", "State"], rows.collect())
+    };
+    section("Connections", body)
 }
 
 fn paths(heartbeat: &HeartbeatStatus) -> Html {

@@ -23,6 +23,11 @@ fn status(text: &str) -> Status {
             "address": "10.0.0.1:6443", "source": "seed", "inFlight": 0,
             "lastAttempt": { "secondsAgo": 2, "request": "renew", "result": "failed", "error": text },
         }],
+        "connections": [
+            { "path": "10.0.0.1:6443", "open": false, "ageSeconds": 1, "watchIsCurrent": false },
+            { "path": "10.0.0.2:6443", "open": true, "ageSeconds": 9, "watchIsCurrent": true },
+            { "path": "10.0.0.3:6443", "open": true, "ageSeconds": 5, "watchIsCurrent": false },
+        ],
         "watch": { "error": text },
         "ongoingOutage": outage, "outages": [],
         "totals": { "renewals": 1, "outages": 0, "clockSteps": 0, "attempts": {} },
@@ -70,11 +75,29 @@ fn a_silence_of_one_grace_period_reaches_the_line() {
 }
 
 #[test]
+fn the_first_open_connection_is_shown_as_in_use() {
+    let status = status("");
+    let expected = "\
+Connections  10.0.0.1:6443  dialling    no answer for 1s
+             10.0.0.2:6443  in use      9s old; its watch is current
+             10.0.0.3:6443  standby     5s old; no current watch
+";
+    assert!(status.to_string().contains(expected), "{status}");
+    let row = "10.0.0.2:6443</code><td><span class='badge good'>in use<";
+    assert!(status.page(false).contains(row));
+}
+
+#[test]
 fn the_banner_is_green_only_while_all_is_well() {
     let mut heartbeat = status("").heartbeat;
     assert_eq!(tone(&heartbeat), WARN);
     heartbeat.ongoing_outage = None;
     assert_eq!(tone(&heartbeat), GOOD);
+    heartbeat.ignored_renewal = true;
+    assert_eq!(tone(&heartbeat), WARN);
+    heartbeat.unprotected = Some(crate::status::Unprotected::Refused);
+    assert_eq!(tone(&heartbeat), BAD);
+    (heartbeat.unprotected, heartbeat.ignored_renewal) = (None, false);
     heartbeat.not_renewing = Some(crate::status::NotRenewing::CoverSpent);
     assert_eq!(tone(&heartbeat), BAD);
     (heartbeat.not_renewing, heartbeat.lease) = (None, None);
