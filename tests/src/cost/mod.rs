@@ -3,11 +3,14 @@
 mod crowd;
 mod footprint;
 mod growth;
+mod server_costs;
 mod soak;
 mod stand_in;
 mod usage;
+mod wire;
 
 pub use self::crowd::Crowd;
 pub use self::footprint::Footprint;
 pub use self::growth::Growth;
+pub use self::server_costs::ServerCosts;
 pub use self::soak::Soak;

@@ -6,12 +6,13 @@ mod heartbeat;
 mod report;
 
 use std::env;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use holdfast_tests::cost::{Crowd, Footprint, Growth, Soak};
+use holdfast_tests::cost::{Crowd, Footprint, Growth, ServerCosts, Soak};
 use holdfast_tests::deploy::{Image, Profile};
 use holdfast_tests::{drain, lab};
 
@@ -30,7 +31,9 @@ enum Part {
     Footprint,
     /// Memory and requests in a cluster ten times as large (4 minutes)
     Growth,
-    /// 200 agents through a rolling restart and a stall (16 minutes)
+    /// An API server's processor time for handshakes and requests, beside the simulator's (1 minute)
+    Costs,
+    /// 200 agents through a rolling restart and a stall, three times in each setting (22 minutes)
     Crowd,
     /// Simulated fleets of up to 5,000 nodes, and the share lost by outage length (4 minutes)
     Fleet,
@@ -44,7 +47,7 @@ impl Part {
         value.get_name().into()
     }
 
-    fn measure(self, report: &Report) -> Result<()> {
+    fn measure(self, report: &Report, runs: NonZeroUsize) -> Result<()> {
         match self {
             Self::Heartbeat => lab::sandboxed(async || heartbeat::run(report).await),
             Self::Drain => lab::sandboxed(async || {
@@ -59,8 +62,12 @@ impl Part {
                 let figures = Growth::measure().await?;
                 report.record(&figures).and(figures.meets_its_targets())
             }),
+            Self::Costs => lab::sandboxed(async || {
+                let figures = ServerCosts::measure().await?;
+                report.record(&figures).and(figures.meets_its_targets())
+            }),
             Self::Crowd => lab::sandboxed(async || {
-                let figures = Crowd::measure().await?;
+                let figures = Crowd::measure_runs(runs).await?;
                 report.record(&figures).and(figures.meets_its_targets())
             }),
             Self::Fleet => fleet::run(report),
@@ -80,6 +87,9 @@ pub struct Args {
     /// The directory for result.json and the charts. Parts that are not run keep their figures
     #[arg(long, value_name = "DIR", default_value = "target/bench")]
     output: PathBuf,
+    /// How often `crowd` runs each of Holdfast's settings
+    #[arg(long, value_name = "N", default_value_t = Crowd::RUNS)]
+    runs: NonZeroUsize,
     #[command(flatten)]
     kubernetes: kubernetes::Choice,
 }
@@ -88,8 +98,8 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     args.kubernetes.apply()?;
     let binary = match (env::var_os(BINARY_VARIABLE), &args.parts[..]) {
-        (Some(_), [part]) | (None, [part @ Part::Fleet]) => {
-            return part.measure(&Report::new(&args.output, part.name())?);
+        (Some(_), [part]) | (None, [part @ (Part::Costs | Part::Fleet)]) => {
+            return part.measure(&Report::new(&args.output, part.name())?, args.runs);
         }
         (Some(binary), _) => binary.into(),
         (None, _) => Image::build(Profile::Release)?.binary,
@@ -102,7 +112,7 @@ pub fn run(args: Args) -> Result<()> {
     for part in parts.iter().map(|part| part.name()) {
         println!("\n== {part}");
         let status = Command::new(env::current_exe()?)
-            .args(["bench", &part, "--output"])
+            .args(["bench", &part, "--runs", &args.runs.to_string(), "--output"])
             .arg(&args.output)
             .env(BINARY_VARIABLE, &binary)
             .status()
