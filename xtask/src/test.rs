@@ -24,6 +24,7 @@ pub fn run(args: Args) -> Result<()> {
     args.kubernetes.apply()?;
     programs::fetch_for_the_lab()?;
     Program::Promtool.path()?;
+    Program::Haproxy.path()?;
     // `cargo test` alone would not build the `holdfast` binary that the lab runs.
     cargo::run("build", &["--all-targets"])?;
     // Its test would build it too, but beside labs that need the CPU.

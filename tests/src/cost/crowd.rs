@@ -18,7 +18,6 @@ use crate::agent::{Agent, lab_of};
 use crate::heartbeat::Fault;
 use crate::lab::{Lab, Timers};
 
-const NODES: usize = 200;
 /// Longer than a kubelet's period, so that the last node has renewed.
 const WARM_UP: Duration = Duration::from_secs(12);
 const CALM: Duration = Duration::from_secs(30);
@@ -71,15 +70,16 @@ struct Damage {
 }
 
 impl Crowd {
+    pub const NODES: NonZeroUsize = NonZeroUsize::new(200).unwrap();
     pub const RUNS: NonZeroUsize = NonZeroUsize::new(3).unwrap();
 
     pub async fn measure() -> Result<Self> {
-        Self::measure_runs(Self::RUNS).await
+        Self::measure_with(Self::NODES, Self::RUNS).await
     }
 
     /// Runs each of Holdfast's settings `runs` times, and kubelets alone once through each stall.
     /// Every run has a new lab, since a stall puts all kubelets in the same phase.
-    pub async fn measure_runs(runs: NonZeroUsize) -> Result<Self> {
+    pub async fn measure_with(nodes: NonZeroUsize, runs: NonZeroUsize) -> Result<Self> {
         // Each connection takes two descriptors in each of the lab's links.
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
@@ -93,7 +93,7 @@ impl Crowd {
             {
                 let is_first = done.iter().all(|run| run.setting != setting);
                 let began = Instant::now();
-                let run = Run::measure(setting, stall_seconds, is_first).await?;
+                let run = Run::measure(nodes.get(), setting, stall_seconds, is_first).await?;
                 println!("{run}  measured in {:.0?}\n", began.elapsed());
                 done.push(run);
             }
@@ -125,13 +125,18 @@ fn node_name(index: usize) -> String {
 }
 
 impl Run {
-    async fn measure(setting: Setting, stall_seconds: u64, with_calm: bool) -> Result<Self> {
+    async fn measure(
+        nodes: usize,
+        setting: Setting,
+        stall_seconds: u64,
+        with_calm: bool,
+    ) -> Result<Self> {
         let lab = &lab_of(3, Timers::DEFAULT).await?;
-        let starting = stream::iter(0..NODES).map(|index| start_node(lab, index, setting));
-        let nodes: Vec<_> = starting.buffer_unordered(4).try_collect().await?;
+        let starting = stream::iter(0..nodes).map(|index| start_node(lab, index, setting));
+        let started: Vec<_> = starting.buffer_unordered(4).try_collect().await?;
         sleep(WARM_UP).await;
         let calm = match with_calm {
-            true => Some(Load::in_calm(lab).await?),
+            true => Some(Load::in_calm(lab, nodes).await?),
             false => None,
         };
 
@@ -139,14 +144,14 @@ impl Run {
         for server in lab.servers() {
             server.restart().await?;
         }
-        let rolling_restart = Damage::since(began, lab).await;
+        let rolling_restart = Damage::since(began, lab, nodes).await;
 
         let began = Instant::now();
         let seconds = stall_seconds;
         Fault::AllServersLoseEtcd { seconds }.inflict(lab).await;
-        let stall = Damage::since(began, lab).await;
+        let stall = Damage::since(began, lab, nodes).await;
 
-        for agent in nodes.iter().filter_map(|(_, agent)| agent.as_ref()) {
+        for agent in started.iter().filter_map(|(_, agent)| agent.as_ref()) {
             let exit = agent.process.exit_status();
             ensure!(
                 exit.is_none(),
@@ -155,7 +160,7 @@ impl Run {
             );
         }
         Ok(Self {
-            nodes: NODES,
+            nodes,
             setting,
             calm,
             rolling_restart,
@@ -190,7 +195,7 @@ impl Run {
 }
 
 impl Load {
-    async fn in_calm(lab: &Lab) -> Result<Self> {
+    async fn in_calm(lab: &Lab, nodes: usize) -> Result<Self> {
         let totals = async || {
             let requests = Requests::to(lab).await?;
             let writes = lab.etcd().revision().await? as f64;
@@ -200,7 +205,7 @@ impl Load {
         let began = Instant::now();
         sleep(CALM).await;
         let after = totals().await?;
-        let node_minutes = NODES as f64 * began.elapsed().as_secs_f64() / 60.0;
+        let node_minutes = nodes as f64 * began.elapsed().as_secs_f64() / 60.0;
         Ok(Self {
             requests: (after.0 - before.0) / node_minutes,
             etcd_writes: (after.1 - before.1) / node_minutes,
@@ -231,9 +236,9 @@ async fn start_node(
 
 impl Damage {
     /// Waits for the aftermath first.
-    async fn since(began: Instant, lab: &Lab) -> Self {
+    async fn since(began: Instant, lab: &Lab, nodes: usize) -> Self {
         sleep(AFTERMATH).await;
-        let (observer, nodes) = (lab.observer(), || (0..NODES).map(node_name));
+        let (observer, nodes) = (lab.observer(), || (0..nodes).map(node_name));
         let silences = nodes().map(|node| observer.longest_silence(&node, began));
         Self {
             longest_silence_seconds: silences.clone().max().unwrap_or_default().into(),
@@ -300,7 +305,7 @@ mod tests {
             not_ready,
         };
         Run {
-            nodes: NODES,
+            nodes: Crowd::NODES.get(),
             setting,
             calm: None,
             rolling_restart: damage(10.0, 0),

@@ -8,9 +8,9 @@ use futures::future::try_join_all;
 use holdfast_common::status::Status;
 use holdfast_common::time::Seconds;
 use serde::{Deserialize, Serialize};
-use tokio::time::{sleep, sleep_until};
+use tokio::time::sleep;
 
-use super::Fault;
+use super::{Fault, bring_into_phase};
 use crate::agent::{Agent, lab_of};
 use crate::lab::{Lab, LeaseWrite, Link, Timers, wait_until};
 
@@ -18,8 +18,6 @@ const PATIENCE: Duration = Duration::from_secs(90);
 /// The age of the kubelet's last write when an outage of all servers begins: just before its next
 /// write, and just before Holdfast's.
 const PHASES: [Duration; 2] = [Duration::from_millis(9600), Duration::from_millis(5300)];
-/// The longest that a kubelet rests between renewals, with a little to spare.
-const KUBELET_REST: Duration = Duration::from_secs(11);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -194,7 +192,8 @@ impl Trial {
 
     pub async fn run(&self, fault: Fault) -> Result<TrialResult> {
         if !fault.leaves_a_server_working() {
-            self.bring_into_the_worst_phases().await;
+            let phases: Vec<_> = self.phase_links.iter().zip(PHASES).collect();
+            bring_into_phase(&self.lab, &Group::KubeletAlone.node(0), &phases).await;
         }
         let (observer, began) = (self.lab.observer(), Instant::now());
         fault.inflict(&self.lab).await;
@@ -223,24 +222,5 @@ impl Trial {
             fault,
             nodes: Self::nodes().map(result).collect(),
         })
-    }
-
-    /// A kubelet counts its period from the end of its last renewal, so holding that renewal back
-    /// and letting it go at the right moment sets its phase.
-    async fn bring_into_the_worst_phases(&self) {
-        self.phase_links.iter().for_each(Link::stall);
-        sleep(KUBELET_REST).await;
-        let fault_at = Instant::now() + PHASES[0];
-        for (link, phase) in self.phase_links.iter().zip(PHASES) {
-            sleep_until((fault_at - phase).into()).await;
-            link.restore();
-        }
-        let control = self.lab.observer().last_write(&Group::KubeletAlone.node(0));
-        sleep_until(
-            control
-                .map_or(fault_at, |write| write.at + PHASES[0])
-                .into(),
-        )
-        .await;
     }
 }

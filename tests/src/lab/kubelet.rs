@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
@@ -17,7 +18,6 @@ use super::logs::Role;
 use super::pki::Ca;
 use super::process::Process;
 use super::site::{Site, path_flag};
-use super::spec::Timers;
 use super::{Lab, image, sandbox};
 use crate::programs::Program;
 
@@ -40,7 +40,19 @@ impl Lab {
     /// Starts a kubelet that reaches the API at `api`, and waits for its Lease and for `Ready`.
     /// It cannot run pods; see [`Lab::start_kubelet_for_pods`].
     pub async fn start_kubelet(&self, name: &str, api: SocketAddr) -> Result<Kubelet> {
-        self.launch_kubelet(name, api, unused_address(), None).await
+        self.start_kubelet_with_lease(name, api, self.spec.timers.lease_duration)
+            .await
+    }
+
+    /// As [`Lab::start_kubelet`], with a `nodeLeaseDurationSeconds` of its own.
+    pub async fn start_kubelet_with_lease(
+        &self,
+        name: &str,
+        api: SocketAddr,
+        lease_duration: Duration,
+    ) -> Result<Kubelet> {
+        self.launch_kubelet(name, api, unused_address(), None, lease_duration)
+            .await
     }
 
     /// Starts kubelets spread evenly over one renewal period, so that a fault meets every phase.
@@ -77,7 +89,14 @@ impl Lab {
             .await?;
         let port = USUAL_PORT.lock().unwrap().take();
         let healthz = port.map_or_else(unused_address, |port| (Ipv4Addr::LOCALHOST, port).into());
-        self.launch_kubelet(name, api, healthz, Some(runtime)).await
+        self.launch_kubelet(
+            name,
+            api,
+            healthz,
+            Some(runtime),
+            self.spec.timers.lease_duration,
+        )
+        .await
     }
 
     /// A client with a kubelet's credentials, for a stand-in.
@@ -91,6 +110,7 @@ impl Lab {
         api: SocketAddr,
         healthz: SocketAddr,
         own_runtime: Option<Containerd>,
+        lease_duration: Duration,
     ) -> Result<Kubelet> {
         let site = self.site.clone();
         let runtime = match &own_runtime {
@@ -104,7 +124,7 @@ impl Lab {
         let flags = vec![
             path_flag(
                 "config",
-                &write_config(&site, name, healthz, runtime, self.spec.timers)?,
+                &write_config(&site, name, healthz, runtime, lease_duration)?,
             ),
             path_flag("kubeconfig", &write_kubeconfig(&site, name, api)?),
             path_flag(
@@ -212,7 +232,7 @@ fn write_config(
     name: &str,
     healthz: SocketAddr,
     runtime: &Containerd,
-    timers: Timers,
+    lease_duration: Duration,
 ) -> Result<PathBuf> {
     let serving = site
         .authority(Ca::First)
@@ -222,7 +242,7 @@ fn write_config(
     let config = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
-        "nodeLeaseDurationSeconds": timers.lease_duration.as_secs(),
+        "nodeLeaseDurationSeconds": lease_duration.as_secs(),
         "containerRuntimeEndpoint": format!("unix://{}", runtime.socket.display()),
         "healthzPort": healthz.port(),
         "port": unused_address().port(),

@@ -8,9 +8,11 @@
 
 mod addresses;
 mod api_server;
+mod black_hole;
 mod containerd;
 mod controllers;
 mod etcd;
+mod haproxy;
 mod identity;
 mod image;
 mod kubeconfig;
@@ -22,10 +24,12 @@ mod observer;
 mod pki;
 mod process;
 mod sandbox;
+mod serve;
 mod site;
 mod spec;
 mod tools;
 mod wait;
+mod webhook;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -41,8 +45,10 @@ use tokio::sync::OnceCell;
 
 pub use self::addresses::{NODE_IP, unused_address};
 pub use self::api_server::ApiServer;
+pub use self::black_hole::BlackHole;
 use self::containerd::Containerd;
 pub use self::etcd::Etcd;
+pub use self::haproxy::Haproxy;
 pub use self::identity::{Identity, Kubeconfig};
 pub use self::image::BUSYBOX_IMAGE;
 use self::kubeconfig::Login;
@@ -161,7 +167,12 @@ impl Lab {
 
     /// A new link to `target`, so that the one client that uses it can be cut off alone.
     pub fn link_to(&self, target: SocketAddr) -> Result<Link> {
-        self.site.link(unused_address(), vec![target])
+        self.link_at(unused_address(), target)
+    }
+
+    /// As [`Lab::link_to`], on an address of the test's choice.
+    pub fn link_at(&self, address: SocketAddr, target: SocketAddr) -> Result<Link> {
+        self.site.link(address, vec![target])
     }
 
     pub fn etcd(&self) -> &Etcd {

@@ -90,10 +90,11 @@ impl Credential {
             reason = "ring lacks post-quantum key exchange, but is what kube uses"
         )]
         let provider = rustls::crypto::ring::default_provider();
-        let config = rustls::ServerConfig::builder_with_provider(provider.into())
+        let mut config = rustls::ServerConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(vec![self.certificate.der().clone()], key)?;
+        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         Ok(Arc::new(config).into())
     }
 }

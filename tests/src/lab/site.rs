@@ -32,7 +32,7 @@ pub struct Site {
     pub keys: KeyFiles,
     first_ca: Authority,
     second_ca: Authority,
-    link_tls: TlsAcceptor,
+    pub link_tls: TlsAcceptor,
     processes: Mutex<Vec<Process>>,
     links: Mutex<Vec<Link>>,
 }

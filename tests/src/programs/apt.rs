@@ -6,12 +6,15 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use super::LIBRARIES;
 use crate::command::run;
 
 pub struct DebianPackage {
     pub name: &'static str,
     /// The makers' version, whatever the distribution's revision of it.
     pub version: Option<&'static str>,
+    /// The packages of the libraries that it needs and a base system lacks.
+    pub libraries: &'static [&'static str],
 }
 
 /// Returns false if the distribution has only other versions of the package.
@@ -52,9 +55,19 @@ fn unpack_listed(package: &DebianPackage, config: Option<&Path>, scratch: &Path)
     else {
         return Ok(false);
     };
+    let pinned = format!("{}={version}", package.name);
+    download(&pinned, config, scratch, "unpacked")?;
+    for library in package.libraries {
+        download(library, config, scratch, LIBRARIES)?;
+    }
+    Ok(true)
+}
+
+/// Unpacks one package into `directory`, under `scratch`.
+fn download(package: &str, config: Option<&Path>, scratch: &Path, directory: &str) -> Result<()> {
     let downloads = tempfile::tempdir_in(scratch)?;
     run(apt("apt-get", config)
-        .args(["download", &format!("{}={version}", package.name)])
+        .args(["download", package])
         .current_dir(&downloads))?;
     let archive = fs::read_dir(&downloads)?
         .next()
@@ -62,8 +75,8 @@ fn unpack_listed(package: &DebianPackage, config: Option<&Path>, scratch: &Path)
     run(Command::new("dpkg")
         .arg("-x")
         .arg(archive.path())
-        .arg(scratch.join("unpacked")))?;
-    Ok(true)
+        .arg(scratch.join(directory)))
+    .map(drop)
 }
 
 fn apt(program: &str, config: Option<&Path>) -> Command {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::Program;
+use super::{LIBRARIES, Program};
 
 pub struct Cache(PathBuf);
 
@@ -59,6 +59,9 @@ impl Cache {
             let found = find_executable(&scratch, name)?
                 .with_context(|| format!("{entry} holds no {name}"))?;
             fs::rename(found, staged.join(name))?;
+        }
+        if scratch.join(LIBRARIES).is_dir() {
+            fs::rename(scratch.join(LIBRARIES), staged.join(LIBRARIES))?;
         }
         fs::rename(staged, &directory)?;
         fs::remove_dir_all(scratch)?;

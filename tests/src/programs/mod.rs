@@ -17,6 +17,8 @@ pub use package::{ARCH, KUBERNETES_VARIABLE, Kubernetes};
 
 /// Names a directory whose programs are used in preference to fetched ones.
 const DIRECTORY_VARIABLE: &str = "HOLDFAST_LAB_PROGRAMS";
+/// Beside a fetched program: the unpacked packages of the shared libraries that it needs.
+const LIBRARIES: &str = "libraries";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Program {
@@ -34,6 +36,8 @@ pub enum Program {
     Busybox,
     /// Not fetched with the rest: ask for its path before entering a sandbox.
     Promtool,
+    /// Likewise. Start it with [`Program::command`], which finds its libraries.
+    Haproxy,
 }
 
 impl Program {
@@ -67,6 +71,7 @@ impl Program {
             Self::Runc => "runc",
             Self::Busybox => "busybox",
             Self::Promtool => "promtool",
+            Self::Haproxy => "haproxy",
         }
     }
 
@@ -99,7 +104,15 @@ impl Program {
     }
 
     pub fn command(self) -> Result<std::process::Command> {
-        self.path().map(std::process::Command::new)
+        let path = self.path()?;
+        let libraries = path
+            .with_file_name(LIBRARIES)
+            .join(format!("usr/lib/{}-linux-gnu", env::consts::ARCH));
+        let mut command = std::process::Command::new(path);
+        if libraries.is_dir() {
+            command.env("LD_LIBRARY_PATH", libraries);
+        }
+        Ok(command)
     }
 }
 

@@ -77,6 +77,7 @@ impl Package {
             Containerd | Ctr | RuncShim => containerd("1.6.20"),
             Runc => runc("1.1.5"),
             Promtool => prometheus("2.42.0"),
+            Haproxy => haproxy("2.6.12"),
             Busybox => busybox(),
         }
     }
@@ -148,6 +149,7 @@ fn containerd(version: &'static str) -> Package {
         debian: Some(DebianPackage {
             name: "containerd",
             version: Some(version),
+            libraries: &[],
         }),
         releases: vec![Release {
             directory: github("containerd/containerd", version),
@@ -167,6 +169,7 @@ fn runc(version: &'static str) -> Package {
         debian: Some(DebianPackage {
             name: "runc",
             version: Some(version),
+            libraries: &[],
         }),
         releases: vec![Release {
             directory: github("opencontainers/runc", version),
@@ -186,6 +189,7 @@ fn prometheus(version: &'static str) -> Package {
         debian: Some(DebianPackage {
             name: "prometheus",
             version: Some(version),
+            libraries: &[],
         }),
         releases: vec![Release {
             directory: github("prometheus/prometheus", version),
@@ -193,6 +197,25 @@ fn prometheus(version: &'static str) -> Package {
             checksums: "sha256sums.txt".into(),
             form: Form::Tarball,
         }],
+    }
+}
+
+/// Its makers publish no binaries.
+fn haproxy(version: &'static str) -> Package {
+    Package {
+        name: "haproxy",
+        version,
+        programs: &[Program::Haproxy],
+        debian: Some(DebianPackage {
+            name: "haproxy",
+            version: Some(version),
+            libraries: &[
+                "liblua5.3-0",
+                "libopentracing-c-wrapper0",
+                "libopentracing1",
+            ],
+        }),
+        ..Package::default()
     }
 }
 
@@ -205,6 +228,7 @@ fn busybox() -> Package {
         debian: Some(DebianPackage {
             name: "busybox-static",
             version: None,
+            libraries: &[],
         }),
         ..Package::default()
     }

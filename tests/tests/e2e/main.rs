@@ -19,3 +19,4 @@ mod operate_flow_control;
 mod operate_monitoring;
 mod operate_status;
 mod operate_surroundings;
+mod reach;

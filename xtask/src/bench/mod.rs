@@ -1,6 +1,7 @@
 //! `cargo xtask bench`
 
 mod chart;
+mod failover;
 mod fleet;
 mod heartbeat;
 mod report;
@@ -25,6 +26,8 @@ const BINARY_VARIABLE: &str = "HOLDFAST_BIN";
 enum Part {
     /// Each baseline fault against real kubelets, with and without Holdfast (15 minutes)
     Heartbeat,
+    /// The first failover of an agent among 200 nodes (3 minutes)
+    Failover,
     /// 24 volume pods drained by kubectl, one at a time, and by Holdfast (12 minutes)
     Drain,
     /// Memory, CPU, disk writes and start time, beside the kubelet's (5 minutes)
@@ -47,9 +50,10 @@ impl Part {
         value.get_name().into()
     }
 
-    fn measure(self, report: &Report, runs: NonZeroUsize) -> Result<()> {
+    fn measure(self, report: &Report, args: &Args) -> Result<()> {
         match self {
             Self::Heartbeat => lab::sandboxed(async || heartbeat::run(report).await),
+            Self::Failover => lab::sandboxed(async || failover::run(report).await),
             Self::Drain => lab::sandboxed(async || {
                 let figures = drain::bench::run().await?;
                 report.record(&figures).and(figures.meets_its_targets())
@@ -67,7 +71,7 @@ impl Part {
                 report.record(&figures).and(figures.meets_its_targets())
             }),
             Self::Crowd => lab::sandboxed(async || {
-                let figures = Crowd::measure_runs(runs).await?;
+                let figures = Crowd::measure_with(args.nodes, args.runs).await?;
                 report.record(&figures).and(figures.meets_its_targets())
             }),
             Self::Fleet => fleet::run(report),
@@ -90,6 +94,9 @@ pub struct Args {
     /// How often `crowd` runs each of Holdfast's settings
     #[arg(long, value_name = "N", default_value_t = Crowd::RUNS)]
     runs: NonZeroUsize,
+    /// How many nodes `crowd` has
+    #[arg(long, value_name = "N", default_value_t = Crowd::NODES)]
+    nodes: NonZeroUsize,
     #[command(flatten)]
     kubernetes: kubernetes::Choice,
 }
@@ -99,7 +106,7 @@ pub fn run(args: Args) -> Result<()> {
     args.kubernetes.apply()?;
     let binary = match (env::var_os(BINARY_VARIABLE), &args.parts[..]) {
         (Some(_), [part]) | (None, [part @ (Part::Costs | Part::Fleet)]) => {
-            return part.measure(&Report::new(&args.output, part.name())?, args.runs);
+            return part.measure(&Report::new(&args.output, part.name())?, &args);
         }
         (Some(binary), _) => binary.into(),
         (None, _) => Image::build(Profile::Release)?.binary,
@@ -112,7 +119,8 @@ pub fn run(args: Args) -> Result<()> {
     for part in parts.iter().map(|part| part.name()) {
         println!("\n== {part}");
         let status = Command::new(env::current_exe()?)
-            .args(["bench", &part, "--runs", &args.runs.to_string(), "--output"])
+            .args(["bench", &part, "--runs", &args.runs.to_string()])
+            .args(["--nodes", &args.nodes.to_string(), "--output"])
             .arg(&args.output)
             .env(BINARY_VARIABLE, &binary)
             .status()

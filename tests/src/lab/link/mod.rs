@@ -43,6 +43,7 @@ struct Listening {
 #[derive(Clone, Copy, Default)]
 struct Faults {
     silent_below: u64,
+    silent_from: Option<u64>,
     severed_below: u64,
     latency: Duration,
     retry_after: Option<Duration>,
@@ -91,6 +92,13 @@ impl Link {
             .send_modify(|faults| faults.silent_below = self.connections());
     }
 
+    /// Stalls the connections that come from now on. Open ones work.
+    pub fn stall_new_connections(&self) {
+        self.0
+            .faults
+            .send_modify(|faults| faults.silent_from = Some(self.connections()));
+    }
+
     /// Resets the connections that are open now. New ones work.
     pub fn sever(&self) {
         self.0
@@ -106,7 +114,7 @@ impl Link {
         self.sever();
     }
 
-    /// Answers every request with 429 and `Retry-After`, under a certificate of the first CA.
+    /// Answers all but `OPTIONS *` with 429 and `Retry-After`, under a certificate of the first CA.
     /// Open connections are reset, since their TLS sessions are with the real server.
     pub fn throttle(&self, retry_after: Duration) {
         self.0

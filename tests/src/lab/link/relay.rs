@@ -116,8 +116,11 @@ impl Connection {
     }
 
     async fn until_audible(&self) {
-        self.until(|faults| self.number >= faults.silent_below)
-            .await;
+        self.until(|faults| {
+            self.number >= faults.silent_below
+                && faults.silent_from.is_none_or(|first| self.number < first)
+        })
+        .await;
     }
 
     async fn until(&self, condition: impl FnMut(&Faults) -> bool) {

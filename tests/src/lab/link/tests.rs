@@ -117,6 +117,16 @@ async fn silencing_spares_new_connections() {
 }
 
 #[tokio::test]
+async fn stalling_new_connections_spares_open_ones() {
+    let rig = Rig::new();
+    let (mut old_client, mut old_server) = rig.connect().await;
+    rig.link.stall_new_connections();
+    let (mut new_client, mut new_server) = rig.connect().await;
+    assert_holds(&mut new_client, &mut new_server).await;
+    assert_carries(&mut old_client, &mut old_server).await;
+}
+
+#[tokio::test]
 async fn severing_resets_both_ends_and_spares_new_connections() {
     let rig = Rig::new();
     let (mut client, mut server) = rig.connect().await;

@@ -1,10 +1,12 @@
-//! The real binary beside real kubelets. Only `baseline` and `dead_nodes` need the default timers.
+//! The real binary beside real kubelets. Only `baseline`, `dead_nodes` and `short_lease` need the
+//! default timers.
 
 mod baseline;
 mod credentials;
 mod dead_nodes;
 mod field_cases;
 mod restarts;
+mod short_lease;
 
 use std::time::{Duration, Instant};
 
