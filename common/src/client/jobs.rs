@@ -100,8 +100,8 @@ impl Jobs {
         }
     }
 
-    pub fn is_running(&self, job: Job) -> bool {
-        self.0[job as usize].run.is_some()
+    pub fn runs_on(&self, job: Job) -> Option<ConnectionId> {
+        self.0[job as usize].run.map(|run| run.connection)
     }
 
     pub fn has_run(&self, job: Job) -> bool {

@@ -35,7 +35,10 @@ pub struct Path {
     has_worked: bool,
     /// In this round.
     tried_at: Option<Uptime>,
+    /// A `Retry-After` for a read or a renewal holds everything.
     pub held_until: Uptime,
+    /// Any other holds only watches and jobs: a server whose cache is not ready takes writes.
+    upkeep_held_until: Uptime,
     failed_at: Option<Uptime>,
     /// A dial that no renewal waits for comes no sooner.
     spare_dial_at: Uptime,
@@ -57,6 +60,7 @@ impl Path {
             has_worked: false,
             tried_at: None,
             held_until: Uptime::ZERO,
+            upkeep_held_until: Uptime::ZERO,
             failed_at: None,
             spare_dial_at: Uptime::ZERO,
             backoff: Backoff::new(Duration::from_secs(if is_shared { 1 } else { 10 }), longest),
@@ -194,6 +198,10 @@ impl Paths {
             .map_or(Uptime::ZERO, |path| path.held_until)
     }
 
+    pub fn upkeep_held_until(&self, endpoint: &Endpoint) -> Uptime {
+        (self.get(endpoint)).map_or(Uptime::ZERO, |it| it.held_until.max(it.upkeep_held_until))
+    }
+
     /// When the next `Retry-After` ends.
     pub fn next_release(&self, now: Uptime) -> Option<Uptime> {
         let ends = self.all.iter().map(|path| path.held_until);
@@ -279,6 +287,12 @@ impl Paths {
     pub fn hold(&mut self, endpoint: &Endpoint, until: Uptime) {
         if let Some(path) = self.get_mut(endpoint) {
             path.held_until = path.held_until.max(until);
+        }
+    }
+
+    pub fn hold_upkeep(&mut self, endpoint: &Endpoint, until: Uptime) {
+        if let Some(path) = self.get_mut(endpoint) {
+            path.upkeep_held_until = path.upkeep_held_until.max(until);
         }
     }
 

@@ -58,6 +58,8 @@ pub struct Tracked {
     pub kubelet_period: Duration,
     /// From the last write's stamp until it was seen, or zero if that is not known.
     pub latency: Duration,
+    /// The same, for the write before.
+    latency_before: Duration,
     /// The same, for the kubelet's last write.
     pub kubelet_latency: Duration,
     /// The annotation is dated too far ahead to be believed.
@@ -130,6 +132,7 @@ impl Tracked {
             kubelet_wrote_at,
             kubelet_period,
             latency: Duration::ZERO,
+            latency_before: before.map_or(Duration::ZERO, |before| before.latency),
             kubelet_latency: before.map_or(Duration::ZERO, |before| before.kubelet_latency),
             ignores_renewal,
             written_at,
@@ -141,6 +144,11 @@ impl Tracked {
         if self.writer == Writer::Kubelet {
             self.kubelet_latency = latency;
         }
+    }
+
+    /// One slow write may have met the end of an outage. Two in a row show what the next will take.
+    pub fn lasting_latency(&self) -> Duration {
+        self.latency.min(self.latency_before)
     }
 
     /// The kubelet has put an earlier time in place, as it does after the clock stepped back.

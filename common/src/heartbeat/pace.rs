@@ -125,7 +125,9 @@ impl Adaptation {
         // Past half the kubelet's period one write fits in each; past the whole, none does.
         let one_extra_write = (kubelet_period * 11 / 20).max(EARLY);
         // Where writes are slow the kubelet's next needs time to land, or it would always lose.
-        let latency = lease.map(|it| it.latency).filter(|it| *it >= SLOW_WRITE);
+        let latency = lease
+            .map(Tracked::lasting_latency)
+            .filter(|it| *it >= SLOW_WRITE);
         let write_free =
             (kubelet_period * 23 / 20 + latency.unwrap_or_default() * 2).min(grace / 2);
         let is_careful = (self.careful_from..self.careful_until).contains(&now);

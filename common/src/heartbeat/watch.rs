@@ -88,8 +88,6 @@ impl Watch {
         };
         let served = open.delivered.filter(|_| open.behind_since.is_none());
         let served_for = served.map_or(Duration::ZERO, |(_, first_at)| now.since(first_at));
-        // A server whose cache is not ready answers a watch with 429, and can still take writes.
-        // So the wait that it asks for holds back the watch, not the path.
         let asked = failure.and_then(|failure| failure.retry_after);
         self.reopen_at = now + self.reopen.next_wait(served_for, asked, rng);
     }

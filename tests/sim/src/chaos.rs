@@ -136,7 +136,9 @@ impl Dice {
             }
             _ => (34, secs(50), Auto::Auto),
         };
-        let automatic = grace - secs(if cluster_size > 1000 { 13 } else { 7 });
+        let lease_duration = secs(self.pick([40, 40, 40, 40, 40, 40, 40, 20]));
+        let is_write_free = cluster_size > 1000 && lease_duration == secs(40);
+        let automatic = grace - secs(if is_write_free { 13 } else { 7 });
         let fixed = (self.0.u8(..5) == 0).then(|| grace - secs(self.pick([7, 10, 13, 20])));
         let agent = HeartbeatConfig {
             grace_period,
@@ -150,6 +152,7 @@ impl Dice {
             cluster_size,
             minor_version,
             grace,
+            lease_duration,
             servers: self.pick([1, 2, 3, 3, 3, 5]),
             reach: self.pick([
                 Direct,

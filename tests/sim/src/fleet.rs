@@ -7,7 +7,7 @@ use holdfast_common::heartbeat::FLEET_REQUESTS_PER_SECOND;
 use holdfast_common::time::Seconds;
 use serde::{Deserialize, Serialize};
 
-use crate::journal::{Entry, Reply};
+use crate::journal::Entry;
 use crate::scenario::{Ailment, Capacity, Reach, SETTLED, Servers, Trouble};
 use crate::{Journal, Scenario, Time, judge, secs};
 
@@ -15,6 +15,10 @@ use crate::{Journal, Scenario, Time, judge, secs};
 const BUDGET_WINDOW: Duration = secs(10);
 /// Kubernetes' objective for the latency of a request on one object.
 const PROMPT: Duration = secs(1);
+/// How much later than without Holdfast the servers may recover.
+const MOST_DELAY: Duration = secs(1);
+/// For each 200 nodes. The least is not much more than the kubelets need in calm.
+const STARVED_CORES: [f64; 3] = [0.1, 0.15, 0.2];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -116,6 +120,28 @@ impl Case {
         })
     }
 
+    /// Each kind of outage at each capacity, with discovery and without.
+    pub fn grid(nodes: u32) -> impl Iterator<Item = Self> {
+        use Outage::{EtcdStalls, RollingRestart, ServersDown, ServersFreeze};
+        let outages = [EtcdStalls, ServersDown, ServersFreeze, RollingRestart];
+        let starved = STARVED_CORES.map(|cores| Capacity::starved(cores, nodes));
+        let capacities =
+            (starved.into_iter()).chain([Capacity::FULL.divided_by(2), Capacity::FULL]);
+        capacities.flat_map(move |capacity| {
+            outages.into_iter().flat_map(move |outage| {
+                let mut case = Self::longest_promised(nodes, outage);
+                if outage == RollingRestart {
+                    case.seconds = Self::STARVED_SERVERS.seconds;
+                }
+                [Reach::Direct, Reach::BalancerOnly].map(|reach| Self {
+                    reach,
+                    capacity,
+                    ..case
+                })
+            })
+        })
+    }
+
     pub fn scenario(self, from: Time) -> Scenario {
         let mut scenario = Scenario {
             reach: self.reach,
@@ -123,7 +149,7 @@ impl Case {
             ..Scenario::calm(self.nodes)
         };
         self.outage.inflict(from, secs(self.seconds), &mut scenario);
-        if self.capacity.cores < 1.0 {
+        if self.capacity.is_starved() {
             // Starved servers can take minutes to recover.
             scenario.length += secs(300);
         }
@@ -151,9 +177,14 @@ impl fmt::Display for Case {
             Reach::BalancerOnly => ", one balancer address",
             Reach::Firewalled => ", servers behind a firewall",
         };
+        let starved = if self.capacity.is_starved() {
+            " starved"
+        } else {
+            ""
+        };
         write!(
             f,
-            "{} nodes, {} for {} s, {} cores a server{reach}",
+            "{} nodes, {} for {} s, {} cores a{starved} server{reach}",
             self.nodes, self.outage, self.seconds, self.capacity.cores
         )
     }
@@ -170,7 +201,7 @@ pub struct Figures {
     pub servers_recovered_seconds: Seconds,
     /// From the outage's end until every kubelet has renewed its Lease itself.
     pub kubelets_back_seconds: Seconds,
-    /// All of Holdfast's requests, over the busiest 10 s.
+    /// All of Holdfast's requests and dials, over the busiest 10 s.
     pub most_requests_per_second: f64,
     pub broken_invariants: usize,
 }
@@ -205,8 +236,7 @@ fn last_poor_service(journal: &Journal) -> Time {
         .iter()
         .filter_map(|&(at, entry)| match entry {
             Entry::KubeletGot { reply, sent_at } => {
-                let was_served = matches!(reply, Reply::Lease(_) | Reply::Conflict);
-                (!was_served || at - sent_at > PROMPT).then_some(sent_at)
+                (!reply.is_served() || at - sent_at > PROMPT).then_some(sent_at)
             }
             _ => None,
         });
@@ -238,17 +268,9 @@ impl FleetResult {
         [self.excesses(), self.losses(), self.delay()].concat()
     }
 
-    /// Leaves out the known limits. Each dial that a frozen server holds delays its recovery, and
-    /// no agent can tell that case from one server's failure without dialling. Starved servers are
-    /// slow to take back the agents' connections.
+    /// No miss is expected.
     pub fn unexpected_misses(&self) -> Vec<String> {
-        match self.case.outage {
-            Outage::ServersFreeze => self.excesses(),
-            _ if self.case.capacity == Capacity::STARVED => {
-                [self.excesses(), self.losses()].concat()
-            }
-            _ => self.misses(),
-        }
+        self.misses()
     }
 
     fn excesses(&self) -> Vec<String> {
@@ -263,17 +285,25 @@ impl FleetResult {
         misses
     }
 
+    /// Servers that are not starved must lose no node at all.
     fn losses(&self) -> Vec<String> {
-        let nodes = (self.with_holdfast.past_grace).max(self.with_holdfast.not_ready);
-        let miss = format!("{nodes} nodes were silent past the grace period");
-        Vec::from_iter((nodes > 0).then_some(miss))
+        let (with, alone) = (&self.with_holdfast, &self.kubelets_alone);
+        let counts = [
+            ("NotReady", with.not_ready, alone.not_ready),
+            ("past the grace period", with.past_grace, alone.past_grace),
+        ];
+        let is_starved = self.case.capacity.is_starved();
+        (counts.into_iter())
+            .filter(|(_, with, alone)| *with > if is_starved { *alone } else { 0 })
+            .map(|(what, with, alone)| format!("{with} nodes were {what}, and {alone} alone"))
+            .collect()
     }
 
     fn delay(&self) -> Vec<String> {
         let later = self.with_holdfast.servers_recovered_seconds.0
             - self.kubelets_alone.servers_recovered_seconds.0;
         let miss = format!("the servers recovered {later:.2} s later");
-        Vec::from_iter((later > 0.0).then_some(miss))
+        Vec::from_iter((later > MOST_DELAY.as_secs_f64()).then_some(miss))
     }
 }
 

@@ -28,8 +28,10 @@ pub struct Write {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Entry {
     AgentStarted,
-    /// The agent has been told the cluster's size and version, by a server or by its store.
+    /// The agent has been told the cluster's size, by a server or by its store.
     AgentKnowsCluster,
+    AgentKnowsVersion,
+    /// It has the servers' addresses, and has reached one of them.
     AgentKnowsServers,
     AgentChangedPace(Pace),
     /// The agent has been shown this one of the journal's writes.
@@ -41,6 +43,13 @@ pub enum Entry {
         request: Kind,
         /// Reads and renewals, with this one.
         in_flight: usize,
+    },
+    AgentPinged {
+        path: Path,
+    },
+    /// Open, or being dialled.
+    AgentHolds {
+        connections: usize,
     },
     AgentGot {
         path: Path,
@@ -68,6 +77,7 @@ pub enum Kind {
     Watch,
     /// Any request that is not for the Lease.
     Errand,
+    Dial,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,6 +87,15 @@ pub enum Reply {
     Conflict,
     Throttled(Duration),
     Failed,
+    /// The answer to a dial or a ping.
+    Done,
+}
+
+impl Reply {
+    /// Whether the server got as far as the Lease.
+    pub fn is_served(self) -> bool {
+        matches!(self, Self::Lease(_) | Self::Conflict)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

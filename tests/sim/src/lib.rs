@@ -8,6 +8,7 @@
 
 pub mod chaos;
 pub mod drain;
+pub mod failover;
 pub mod fleet;
 pub mod journal;
 pub mod judge;
@@ -19,6 +20,10 @@ use std::time::Duration;
 
 pub use self::journal::Journal;
 pub use self::scenario::Scenario;
+pub use self::world::{EVENT_COST, PING_COST, READ_COST, WATCH_COST, WRITE_COST};
+
+pub const HANDSHAKE_COST: Duration =
+    Duration::from_micros(scenario::Capacity::FULL.handshake_micros);
 
 /// A point in a run, counted from its start.
 pub type Time = Duration;

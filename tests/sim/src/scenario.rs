@@ -25,6 +25,8 @@ pub struct Scenario {
     pub minor_version: u32,
     /// The node controller's.
     pub grace: Duration,
+    /// The kubelets' `nodeLeaseDurationSeconds`.
+    pub lease_duration: Duration,
     pub servers: usize,
     pub capacity: Capacity,
     pub reach: Reach,
@@ -44,6 +46,7 @@ impl Scenario {
             cluster_size: nodes,
             minor_version: 34,
             grace: secs(50),
+            lease_duration: secs(40),
             servers: 3,
             capacity: Capacity::FULL,
             reach: Reach::Direct,
@@ -64,6 +67,15 @@ impl Scenario {
         });
     }
 
+    pub fn kubelet_period(&self) -> Duration {
+        self.lease_duration / 4
+    }
+
+    /// Whether `rideThrough: auto` does without the extra write, at the price of 6 s.
+    pub fn is_write_free_by_default(&self) -> bool {
+        self.cluster_size > 1000 && self.kubelet_period() > secs(5)
+    }
+
     pub fn clock_steps_in(&self, times: Range<Time>) -> bool {
         self.faults.iter().any(|fault| {
             matches!(fault.trouble, Trouble::ClockOff(_))
@@ -81,8 +93,14 @@ impl fmt::Display for Scenario {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(
             f,
-            "seed {}: Kubernetes 1.{}, {} nodes, grace {:?}, {} servers, reach {:?}",
-            self.seed, self.minor_version, self.cluster_size, self.grace, self.servers, self.reach
+            "seed {}: Kubernetes 1.{}, {} nodes, grace {:?}, Lease {:?}, {} servers, reach {:?}",
+            self.seed,
+            self.minor_version,
+            self.cluster_size,
+            self.grace,
+            self.lease_duration,
+            self.servers,
+            self.reach
         )?;
         if let Some(agent) = &self.agent {
             let ride_through = agent.ride_through.fixed();
@@ -144,9 +162,21 @@ impl Capacity {
     pub const STARVED: Self = Self {
         cores: 0.2,
         handshake_micros: 6000,
-        abandoned_write_micros: 3400,
+        abandoned_write_micros: 3900,
         ..Self::FULL
     };
+
+    /// Starved servers with these cores for each 200 nodes.
+    pub fn starved(cores: f64, nodes: u32) -> Self {
+        Self {
+            cores: cores * f64::from(nodes) / 200.0,
+            ..Self::STARVED
+        }
+    }
+
+    pub fn is_starved(self) -> bool {
+        self.handshake_micros > Self::FULL.handshake_micros
+    }
 
     /// Divides the cores and the seats.
     pub fn divided_by(mut self, divisor: u32) -> Self {
@@ -280,4 +310,8 @@ pub enum Sabotage {
     HideRetryAfter,
     /// Attempts that the machine cancels stay open.
     IgnoreCancel,
+    /// Connections that the machine closes stay open.
+    IgnoreClose,
+    /// Watches deliver their first state, and no change.
+    MuteWatches,
 }

@@ -79,6 +79,9 @@ impl Heartbeat {
                 self.close(id, now.uptime, Some(failure), actions);
             }
             Event::JobEnded(job, failure) => {
+                if let Some(id) = self.jobs.runs_on(job) {
+                    self.hold_upkeep(id, now.uptime, failure.as_ref());
+                }
                 let result = failure.map_or(Ok(()), |failure| Err(failure.retry_after));
                 self.jobs.ended(job, now.uptime, result, &mut self.rng);
             }
@@ -346,7 +349,16 @@ impl Heartbeat {
         }
     }
 
+    fn hold_upkeep(&mut self, id: ConnectionId, now: Uptime, failure: Option<&Failure>) {
+        let asked = failure.and_then(|failure| failure.retry_after);
+        if let Some(index) = self.index_of(id).filter(|_| asked.is_some()) {
+            let until = now + retry_after(asked, &mut self.rng);
+            (self.paths).hold_upkeep(&self.connections[index].path, until);
+        }
+    }
+
     pub(super) fn watch_ended(&mut self, id: ConnectionId, now: Uptime, failure: Option<Failure>) {
+        self.hold_upkeep(id, now, failure.as_ref());
         if let Some(index) = self.index_of(id) {
             (self.connections[index].watch).ended(now, failure.as_ref(), &mut self.rng);
             self.watch_trouble = failure.map(|failure| failure.message);

@@ -16,6 +16,8 @@ const IN_CALM: usize = 2;
 const FLEET_SPARE_DIALS_PER_SECOND: u32 = 7;
 /// or as much faster as it takes to be done when a fleet of this size is, after a minute.
 const SPARE_DIALS_SCALE_ABOVE_NODES: u32 = 420;
+/// The seed and two servers. These wait in no line, since agents start one by one.
+const DIALS_AT_START: u64 = 3;
 const FLEET_FIRST_DIALS_PER_SECOND: u32 = 25;
 
 impl Heartbeat {
@@ -39,7 +41,8 @@ impl Heartbeat {
         actions: &mut Vec<Action>,
     ) -> Result<(), Option<Uptime>> {
         let free_at = self.spending.free_at(self.allowance(), reserve);
-        let at = (due.max(free_at)).max(self.paths.held_until(&self.connections[index].path));
+        let at =
+            (due.max(free_at)).max(self.paths.upkeep_held_until(&self.connections[index].path));
         if at > now {
             return Err(Some(at));
         }
@@ -92,7 +95,7 @@ impl Heartbeat {
         for job in Job::ALL {
             let is_unwanted = job == Job::WatchServers && !self.api.discover;
             let has_expired = self.jobs.expires_at(job).is_some_and(|at| at <= now);
-            if has_expired || (is_unwanted && self.jobs.is_running(job)) {
+            if has_expired || (is_unwanted && self.jobs.runs_on(job).is_some()) {
                 actions.push(Action::Stop(job));
                 self.jobs.ended(job, now, Err(None), &mut self.rng);
             }
@@ -181,7 +184,12 @@ impl Heartbeat {
             return None;
         };
         let path = path.endpoint.clone();
-        let turn = *(self.spare_turn).get_or_insert_with(|| Turn::draw(free_at, &mut self.rng));
+        let turn = *self
+            .spare_turn
+            .get_or_insert_with(|| match self.dials < DIALS_AT_START {
+                true => Turn::first(free_at),
+                false => Turn::draw(free_at, &mut self.rng),
+            });
         let nodes = self.cluster.nodes.unwrap_or(u32::MAX);
         let nodes = Some(nodes.min(SPARE_DIALS_SCALE_ABOVE_NODES));
         let cleared = match self.route_index() {

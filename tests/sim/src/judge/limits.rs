@@ -1,16 +1,19 @@
-//! The heartbeat keeps to its share of the fleet's budget, and waits when it is told to.
+//! The agent keeps to its share of the fleet's budget, and waits when it is told to.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Invariant, Violation};
+use super::{Invariant, Violation, is_calm};
 use crate::journal::{Entry, Kind, Reply};
-use crate::{Journal, Scenario, secs};
+use crate::{Journal, Scenario, Time, secs};
 
 const WINDOW: Duration = secs(10);
 const FLEET_REQUESTS_IN_WINDOW: u32 = 20_000;
 const MOST_REQUESTS_IN_WINDOW: u32 = 40;
+const MOST_PINGS_IN_WINDOW: usize = 30;
 const MOST_IN_FLIGHT: usize = 6;
+const MOST_CONNECTIONS: usize = 4;
+const MOST_CONNECTIONS_IN_CALM: usize = 3;
 /// What an agent takes the cluster to be until it has counted.
 pub const ASSUMED_NODES: u32 = 1000;
 
@@ -18,39 +21,62 @@ fn share_of_budget(nodes: u32) -> usize {
     (FLEET_REQUESTS_IN_WINDOW / nodes).min(MOST_REQUESTS_IN_WINDOW) as usize
 }
 
-/// Each run of the agent is judged by itself.
-pub fn are_kept(scenario: &Scenario, journal: &Journal) -> Result<(), Violation> {
-    let (mut share, mut sent, mut held_until) = (0, Vec::new(), BTreeMap::new());
+/// Adds `at`, and returns how many of the times lie in the window that it ends.
+fn count(times: &mut Vec<Time>, at: Time) -> usize {
+    times.retain(|earlier| at < *earlier + WINDOW);
+    times.push(at);
+    times.len()
+}
+
+/// Every request counts, and so does every dial. Each run of the agent is judged by itself.
+pub fn rate_is_capped(scenario: &Scenario, journal: &Journal) -> Result<(), Violation> {
+    let (mut share, mut requests, mut pings) = (0, Vec::new(), Vec::new());
     for &(at, entry) in &journal.entries {
         match entry {
             Entry::AgentStarted => {
-                (share, sent, held_until) =
-                    (share_of_budget(ASSUMED_NODES), Vec::new(), BTreeMap::new());
+                (share, requests, pings) = (share_of_budget(ASSUMED_NODES), vec![], vec![]);
             }
             Entry::AgentKnowsCluster => share = share_of_budget(scenario.cluster_size),
-            Entry::AgentGot {
-                path,
-                request: Kind::Read | Kind::Renew,
-                reply: Reply::Throttled(wait),
-            } => {
-                let until = held_until.entry(path).or_insert(at);
-                *until = (at + wait).max(*until);
+            Entry::AgentPinged { .. } if count(&mut pings, at) > MOST_PINGS_IN_WINDOW => {
+                let what = format!("{} pings in {WINDOW:?}", pings.len());
+                return Invariant::RateIsCapped.broken(at, what);
             }
             Entry::AgentSent {
-                path,
-                request,
-                in_flight,
-            } if request != Kind::Errand => {
-                sent.retain(|sent_at| at < *sent_at + WINDOW);
-                sent.push(at);
-                if sent.len() > share {
-                    let what = format!("{} requests in {WINDOW:?}, not {share}", sent.len());
+                request, in_flight, ..
+            } => {
+                if count(&mut requests, at) > share {
+                    let what = format!("{} requests in {WINDOW:?}, not {share}", requests.len());
                     return Invariant::RateIsCapped.broken(at, what);
                 }
-                if in_flight > (share / 2).min(MOST_IN_FLIGHT) {
+                if is_attempt(request) && in_flight > (share / 2).min(MOST_IN_FLIGHT) {
                     return Invariant::AttemptsAreCapped.broken(at, format!("{in_flight} at once"));
                 }
-                if let Some(until) = held_until.get(&path).filter(|until| at < **until) {
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// A 429 for a read or a renewal holds everything on its path. Any other holds watches and jobs.
+pub fn retry_after_holds(journal: &Journal) -> Result<(), Violation> {
+    let mut held_until = BTreeMap::new();
+    for &(at, entry) in &journal.entries {
+        match entry {
+            Entry::AgentStarted => held_until.clear(),
+            Entry::AgentGot {
+                path,
+                request,
+                reply: Reply::Throttled(wait),
+            } => {
+                let until = held_until.entry((path, is_attempt(request))).or_insert(at);
+                *until = (at + wait).max(*until);
+            }
+            Entry::AgentSent { path, request, .. } => {
+                let is_upkeep = matches!(request, Kind::Watch | Kind::Errand);
+                let until = (held_until.get(&(path, true)))
+                    .max(held_until.get(&(path, false)).filter(|_| is_upkeep));
+                if let Some(until) = until.filter(|until| at < **until) {
                     let what = format!("{path:?} had asked for quiet until {until:?}");
                     return Invariant::RetryAfterHolds.broken(at, what);
                 }
@@ -59,4 +85,23 @@ pub fn are_kept(scenario: &Scenario, journal: &Journal) -> Result<(), Violation>
         }
     }
     Ok(())
+}
+
+pub fn connections_are_capped(scenario: &Scenario, journal: &Journal) -> Result<(), Violation> {
+    let mut held = 0;
+    for &(at, entry) in &journal.entries {
+        match entry {
+            Entry::AgentStarted => held = 0,
+            Entry::AgentHolds { connections } => held = connections,
+            _ => {}
+        }
+        if held > MOST_CONNECTIONS || (held > MOST_CONNECTIONS_IN_CALM && is_calm(scenario, at)) {
+            return Invariant::ConnectionsAreCapped.broken(at, format!("{held} at once"));
+        }
+    }
+    Ok(())
+}
+
+fn is_attempt(request: Kind) -> bool {
+    matches!(request, Kind::Read | Kind::Renew)
 }

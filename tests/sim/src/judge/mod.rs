@@ -2,16 +2,22 @@
 //! own, so that a mistake in the state machine cannot excuse itself.
 
 mod cover;
+mod informed;
 mod limits;
 mod period;
 mod promise;
 
 use std::fmt;
+use std::time::Duration;
 
 use holdfast_common::status::Writer;
 
 pub use self::promise::{Stakes, stakes};
-use crate::{Journal, Scenario, Time};
+use crate::scenario::Trouble;
+use crate::{Journal, Scenario, Time, secs};
+
+/// By this long after the last fault, the agent has its connections and its watches back.
+const CALM_AFTER: Duration = secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Invariant {
@@ -22,6 +28,8 @@ pub enum Invariant {
     RateIsCapped,
     AttemptsAreCapped,
     RetryAfterHolds,
+    ConnectionsAreCapped,
+    AgentIsInformed,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -52,18 +60,37 @@ impl Invariant {
 pub fn violations(scenario: &Scenario, journal: &Journal) -> Vec<Violation> {
     let mut found = harm(scenario, journal);
     found.extend(promise::is_kept(scenario, journal).err());
+    found.extend(informed::in_time(scenario, journal).err());
     found
 }
 
-/// Leaves out the promise, which needs servers that have capacity to spare.
+/// Leaves out what needs servers that have capacity to spare.
 pub fn harm(scenario: &Scenario, journal: &Journal) -> Vec<Violation> {
     let verdicts = [
         cover::dead_kubelets_are_found(scenario, journal),
         cover::ends(scenario, journal),
         renew_time_only_rises(journal),
-        limits::are_kept(scenario, journal),
+        limits::rate_is_capped(scenario, journal),
+        limits::retry_after_holds(journal),
+        limits::connections_are_capped(scenario, journal),
     ];
     verdicts.into_iter().filter_map(Result::err).collect()
+}
+
+/// Whether nothing came between the agent and the servers.
+fn is_untroubled(scenario: &Scenario, from: Time, until: Time) -> bool {
+    let mut faults = scenario.faults.iter();
+    !faults.any(|fault| {
+        use Trouble::{AgentDown, BalancerForgets, Servers};
+        matches!(
+            fault.trouble,
+            Servers(..) | BalancerForgets | AgentDown { .. }
+        ) && fault.touches(from, until)
+    })
+}
+
+fn is_calm(scenario: &Scenario, at: Time) -> bool {
+    !scenario.capacity.is_starved() && is_untroubled(scenario, at.saturating_sub(CALM_AFTER), at)
 }
 
 fn renew_time_only_rises(journal: &Journal) -> Result<(), Violation> {

@@ -1,21 +1,22 @@
-//! Where the promise ends. Each exception here is a limit that the manual must state.
+//! Where the promise ends. Each exception here is a limit that the manual states, with its number.
 
 use std::ops::Range;
 use std::time::Duration;
 
 use holdfast_common::config::{HeartbeatConfig, Mode};
-use holdfast_common::status::{Pace, Writer};
+use holdfast_common::status::Writer;
 
+use super::CALM_AFTER;
+use super::informed::NEWS_TAKES;
 use super::limits::ASSUMED_NODES;
-use crate::journal::Entry;
+use crate::journal::{Entry, Kind, Reply};
 use crate::scenario::{Ailment, Fault, Reach, Trouble};
 use crate::{Journal, Scenario, Time, millis, secs};
 
-/// An agent drops its extra write for 5 minutes, from up to a minute after the trouble.
-const THROTTLING_LINGERS: Duration = secs(6 * 60);
-/// A watch that works has told of a write by then.
-const NEWS_TAKES: Duration = millis(100);
-const WATCH_BACKS_OFF: Duration = secs(60);
+/// The extra write is dropped for this long after a slow answer,
+const SLOWED_FOR: Duration = secs(40);
+/// and for this long after the second 429 within a minute.
+const THROTTLED_FOR: Duration = secs(5 * 60);
 
 /// The grace period that begins with one renewal.
 pub struct Period<'a> {
@@ -52,7 +53,7 @@ impl<'a> Period<'a> {
         let mut faults = self.scenario.faults.iter();
         let is_troubled = faults.any(|fault| {
             !matches!(fault.trouble, Trouble::ClockOff(_))
-                && fault.touches(self.from.saturating_sub(WATCH_BACKS_OFF), until)
+                && fault.touches(self.from.saturating_sub(CALM_AFTER), until)
         });
         is_troubled && self.is_set_back_before(until)
     }
@@ -85,16 +86,10 @@ impl<'a> Period<'a> {
 
     fn outage_is_short_enough(&self) -> bool {
         let outage = self.outage(|_| true);
-        // An agent whose watch is dead may count from an earlier write. One that has just started
-        // has no deadline to aim at. And once the clock is behind, a write by the kubelet does not
-        // count, but makes the agent's conflict.
-        let last_seen = self.newest_seen_by(outage.start).min(self.renewal);
-        let missed = self.from - self.journal.writes[last_seen].at;
-        let mut entries = self.entries(self.from..self.until);
-        let aims_badly = self.newest_seen_by(self.from) < self.renewal
-            || entries.any(|it| matches!(it, Entry::AgentStarted | Entry::AgentKnowsCluster))
-            || self.is_set_back_before(self.until);
-        let handicap = missed + self.turn_round_the_paths() * u32::from(aims_badly);
+        // An agent that has just started has no deadline to aim at. And once the clock is behind,
+        // a write by the kubelet does not count, but makes the agent's conflict.
+        let aims_badly = self.agent_restarts() || self.is_set_back_before(self.until);
+        let handicap = self.turn_round_the_paths() * u32::from(aims_badly);
 
         let fits = |outage: Range<Time>, handicap| {
             outage.end.saturating_sub(outage.start) + handicap <= self.ride_through(outage.start)
@@ -102,9 +97,7 @@ impl<'a> Period<'a> {
         // While the other servers stay bad, the good one must be found first.
         let through_one = |server| {
             let outage = self.outage(|fault| self.blocks(fault, server));
-            // If that one failed at first too, the two attempts aimed at the deadline may skip it.
-            let skipped = self.retry_gap() * 2 * u32::from(!outage.is_empty());
-            fits(outage, handicap + self.turn_round_the_paths() + skipped)
+            fits(outage, handicap + self.turn_round_the_paths())
         };
         let is_calm = outage.start == self.until;
         is_calm || fits(outage, handicap) || (0..self.scenario.servers).any(through_one)
@@ -114,22 +107,39 @@ impl<'a> Period<'a> {
         let write_free = self.scenario.grace - secs(13);
         let configured = match self.config.ride_through.fixed() {
             Some(fixed) => fixed.0,
-            None if self.scenario.cluster_size > 1000 => write_free,
+            None if self.scenario.is_write_free_by_default() => write_free,
             None => self.scenario.grace - secs(7),
         };
-        // An agent may slow down for the servers' sake, if it says so and they have had trouble.
-        let mut latest_first = self.entries(Time::ZERO..when.max(self.from)).rev();
-        let pace =
-            latest_first.find(|it| matches!(it, Entry::AgentStarted | Entry::AgentChangedPace(_)));
-        let had_trouble = self.scenario.faults.iter().any(|fault| {
-            aftermath(fault.trouble).is_some()
-                && fault.touches(self.from.saturating_sub(THROTTLING_LINGERS), self.from)
-        });
-        if had_trouble && pace == Some(Entry::AgentChangedPace(Pace::Throttled)) {
-            configured.min(write_free)
-        } else {
-            configured
+        match self.servers_asked_for_less(when.max(self.from)) {
+            true => configured.min(write_free),
+            false => configured,
         }
+    }
+
+    fn servers_asked_for_less(&self, when: Time) -> bool {
+        let were_slow = self.scenario.faults.iter().any(|fault| {
+            use Ailment::{Down, Fails, Throttles};
+            let ends = fault.until + aftermath(fault.trouble).unwrap_or_default();
+            matches!(fault.trouble, Trouble::Servers(_, it) if !matches!(it, Down | Fails | Throttles { .. }))
+                && fault.from < when
+                && self.from < ends + SLOWED_FOR
+        });
+        let throttled_at = self.journal.entries.iter().filter_map(|(at, entry)| {
+            let Entry::AgentGot {
+                request: Kind::Read | Kind::Renew,
+                reply: Reply::Throttled(_),
+                ..
+            } = entry
+            else {
+                return None;
+            };
+            Some(*at).filter(|at| *at <= when)
+        });
+        let throttled_at: Vec<_> = throttled_at.collect();
+        were_slow
+            || throttled_at.array_windows().any(|[first, second]| {
+                *second <= *first + secs(60) && self.from < *second + THROTTLED_FOR
+            })
     }
 
     fn turn_round_the_paths(&self) -> Duration {
@@ -177,7 +187,7 @@ impl<'a> Period<'a> {
     fn agent_knows_the_grace(&self) -> bool {
         self.config.grace_period.fixed().is_some()
             || self.scenario.grace == secs(50)
-            || self.holds_throughout(Entry::AgentKnowsCluster)
+            || self.holds_throughout(Entry::AgentKnowsVersion)
     }
 
     fn holds_throughout(&self, knowledge: Entry) -> bool {

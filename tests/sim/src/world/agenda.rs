@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::errands::Errand;
+use holdfast_common::client::ConnectionId;
+
 use super::network::CallId;
 use crate::Time;
 
@@ -20,8 +21,7 @@ pub enum Step {
     AgentAlarm(usize),
     StoreLoaded(usize),
     HealthChecked(usize),
-    WatchDelivers(usize),
-    ErrandAlarm(usize, Errand),
+    WatchDelivers(usize, ConnectionId),
 }
 
 #[derive(Default)]

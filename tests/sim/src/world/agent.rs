@@ -1,56 +1,24 @@
 //! Drives the shipped state machine, as the agent's driver does.
 
-use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::LazyLock;
-use std::time::Duration;
-
-use holdfast_common::config::{Config, Endpoint};
+use holdfast_common::client::ConnectionId;
+use holdfast_common::config::Config;
 use holdfast_common::heartbeat::{
-    Action, AttemptId, Event, Failure, HEALTH_CHECK_TIMEOUT, Heartbeat, Lease, Memory, Notice,
-    Outcome, Request,
+    Action, Event, HEALTH_CHECK_TIMEOUT, Heartbeat, Lease, Memory, Notice, Request,
 };
-use holdfast_common::retry::FailureClass;
 use holdfast_common::time::{BootId, Uptime};
 
 use super::agenda::Step;
-use super::errands::Errands;
-use super::network::{CallId, Caller, Connection, LONGEST_TIMEOUT, Operation};
+use super::connections::{ADDRESSES, Connections, Purpose};
+use super::network::{LONGEST_TIMEOUT, Operation};
 use super::{UPTIME_AT_START, World};
-use crate::journal::{Entry, Kind, Path, Reply};
+use crate::journal::{Entry, Kind};
 use crate::scenario::{Reach, Sabotage, Trouble};
 use crate::{Time, between, millis, secs};
 
-const IDLE_TIMEOUT: Duration = secs(80);
-
-/// The balancer's, and then each server's.
-pub static ADDRESSES: LazyLock<[Endpoint; 9]> = LazyLock::new(|| {
-    std::array::from_fn(|host| SocketAddr::from((Ipv4Addr::new(10, 0, 0, host as u8), 443)).into())
-});
-
-struct Attempt {
-    id: AttemptId,
-    call: CallId,
-    path: Path,
-    kind: Kind,
-}
-
-#[derive(Clone, Copy)]
-enum Watch {
-    Opening(CallId),
-    Open {
-        connection: Connection,
-        next_version: usize,
-    },
-}
-
 pub struct Agent {
     pub machine: Heartbeat,
-    pub errands: Errands,
-    /// At most one for each path, with the time since which it has been idle.
-    idle: BTreeMap<Path, (Connection, Time)>,
-    attempts: Vec<Attempt>,
-    watch: Option<Watch>,
+    pub connections: Connections,
+    selected: ConnectionId,
     check: Option<(Time, bool)>,
     store_loads_at: Option<Time>,
     alarm: Option<Time>,
@@ -80,17 +48,14 @@ impl World<'_> {
         let store_loads_at = self.sometime_within(millis(50), Step::StoreLoaded(node));
         self.nodes[node].agent = Some(Box::new(Agent {
             machine,
-            errands: Errands::default(),
-            idle: BTreeMap::new(),
-            attempts: Vec::new(),
-            watch: None,
+            connections: Connections::default(),
+            selected: ConnectionId(0),
             check: None,
             store_loads_at,
             alarm: None,
         }));
         self.note(node, Entry::AgentStarted);
         self.tell(node, Event::Wake);
-        self.start_errands(node);
     }
 
     pub(super) fn kill_agent(&mut self, node: usize, loses_store: bool) {
@@ -98,11 +63,7 @@ impl World<'_> {
             self.nodes[node].store = Memory::default();
         }
         if self.nodes[node].agent.is_some() {
-            self.stop_watching(node);
-            self.stop_errands(node);
-            for attempt in std::mem::take(&mut self.agent(node).attempts) {
-                self.abandon(attempt.call);
-            }
+            self.cancel(node, |_, _| true);
             self.nodes[node].agent = None;
         }
     }
@@ -113,13 +74,17 @@ impl World<'_> {
                 node,
                 Event::Recalled(Box::new(self.nodes[node].store.clone())),
             );
-            if self.agent(node).machine.cluster().nodes.is_some() {
-                self.note(node, Entry::AgentKnowsCluster);
-            }
-            if self.agent(node).machine.paths().count() > 1 {
+            let cluster = self.agent(node).machine.cluster();
+            self.note_knowledge(node, cluster);
+            if self.agent(node).machine.paths().count() > 1 && self.has_reached_a_server(node) {
                 self.note(node, Entry::AgentKnowsServers);
             }
         }
+    }
+
+    fn has_reached_a_server(&self, node: usize) -> bool {
+        let mut entries = self.nodes[node].journal.entries.iter();
+        entries.any(|(_, entry)| *entry == Entry::AgentKnowsServers)
     }
 
     pub(super) fn agent_alarm(&mut self, node: usize) {
@@ -142,73 +107,6 @@ impl World<'_> {
         }
     }
 
-    pub(super) fn agent_answered(
-        &mut self,
-        node: usize,
-        call: CallId,
-        connection: Connection,
-        reply: Reply,
-    ) {
-        let (now, agent) = (self.now, self.agent(node));
-        let Some(index) = agent.attempts.iter().position(|it| it.call == call) else {
-            return self.watch_answered(node, connection, reply);
-        };
-        let Attempt { id, path, kind, .. } = agent.attempts.remove(index);
-        match reply {
-            Reply::Lease(_) | Reply::Conflict => agent.idle.insert(path, (connection, now)),
-            Reply::Throttled(_) | Reply::Failed => agent.idle.remove(&path),
-        };
-        self.note_reply(node, path, kind, reply);
-        let outcome = match reply {
-            Reply::Lease(version) => Outcome::Lease(self.show(node, version)),
-            Reply::Conflict => Outcome::Conflict,
-            refusal => Outcome::Failed(self.failure(refusal)),
-        };
-        self.tell(
-            node,
-            Event::Replied {
-                attempt: id,
-                outcome,
-            },
-        );
-    }
-
-    fn watch_answered(&mut self, node: usize, connection: Connection, reply: Reply) {
-        self.note_reply(node, connection.path, Kind::Watch, reply);
-        if let Reply::Lease(next_version) = reply {
-            self.agent(node).watch = Some(Watch::Open {
-                connection,
-                next_version,
-            });
-            self.watch_delivers(node);
-        } else {
-            self.agent(node).watch = None;
-            self.tell(node, Event::WatchEnded(Some(self.failure(reply))));
-        }
-    }
-
-    pub(super) fn watch_delivers(&mut self, node: usize) {
-        while let Some((connection, version)) = self.open_watch(node)
-            && !self.is_silent(connection)
-            && version <= self.cached_version(node, connection.server)
-        {
-            self.agent(node).watch = Some(Watch::Open {
-                connection,
-                next_version: version + 1,
-            });
-            let lease = self.show(node, version);
-            self.tell(node, Event::Watched(Some(lease)));
-        }
-    }
-
-    pub(super) fn end_broken_watch(&mut self, node: usize) {
-        if let Some((connection, _)) = self.open_watch(node)
-            && self.was_reset(connection)
-        {
-            self.watch_answered(node, connection, Reply::Failed);
-        }
-    }
-
     pub(super) fn tell(&mut self, node: usize, event: Event) {
         let clocks = self.clocks();
         for action in self.agent(node).machine.handle(clocks, event) {
@@ -218,32 +116,33 @@ impl World<'_> {
     }
 
     fn carry_out(&mut self, node: usize, action: Action) {
+        let selected = self.agent(node).selected;
         match action {
+            Action::Dial {
+                connection, path, ..
+            } => self.open(node, connection, &path),
+            Action::Ping(id) => {
+                self.send(node, id, Purpose::Ping, Operation::Ping, LONGEST_TIMEOUT)
+            }
+            Action::Close(_) if self.is_sabotaged(Sabotage::IgnoreClose) => {}
+            Action::Close(id) => self.close(node, id),
+            Action::Select(id) => self.agent(node).selected = id,
             Action::Send {
-                attempt: id,
-                path,
+                attempt,
                 request,
                 timeout,
+                ..
             } => {
-                let path = path_to(&path);
                 let (kind, operation) = self.operation(request);
-                let call = self.call_on(node, path, operation, timeout);
-                self.agent(node).attempts.push(Attempt {
-                    id,
-                    call,
-                    path,
-                    kind,
-                });
-                self.note_request(node, path, kind);
+                let purpose = Purpose::Attempt(attempt, kind);
+                self.send(node, selected, purpose, operation, timeout);
             }
             Action::Cancel(_) if self.is_sabotaged(Sabotage::IgnoreCancel) => {}
-            Action::Cancel(id) => {
-                let attempts = &mut self.agent(node).attempts;
-                let index = attempts.iter().position(|attempt| attempt.id == id);
-                let Attempt { call, path, .. } =
-                    attempts.remove(index.expect("only an open attempt is cancelled"));
-                self.abandon(call);
-                self.note(node, Entry::AgentCancelled { path });
+            Action::Cancel(attempt) => {
+                self.cancel(
+                    node,
+                    |_, it| matches!(it, Purpose::Attempt(id, _) if id == attempt),
+                );
             }
             Action::CheckKubelet => {
                 let takes = if self.suffers(Trouble::KubeletFrozen) {
@@ -255,22 +154,20 @@ impl World<'_> {
                 let at = self.after(takes, Step::HealthChecked(node));
                 self.agent(node).check = at.map(|at| (at, passes));
             }
-            Action::Watch {
-                path,
-                after_trouble,
-            } => {
-                let path = path_to(&path);
-                self.stop_watching(node);
-                let call = self.call_on(node, path, Operation::Watch, LONGEST_TIMEOUT);
-                self.agent(node).watch = Some(Watch::Opening(call));
-                self.note_request(node, path, Kind::Watch);
-                self.route_errands(node, path, after_trouble);
+            Action::Watch { .. } => {
+                self.stop_watching(node, selected);
+                self.send(
+                    node,
+                    selected,
+                    Purpose::Watch,
+                    Operation::Watch,
+                    LONGEST_TIMEOUT,
+                );
             }
-            Action::StopWatching => self.stop_watching(node),
+            Action::StopWatching => self.stop_watching(node, selected),
+            Action::Start(job) => self.start_job(node, job),
+            Action::Stop(job) => self.stop_job(node, job),
             Action::Remember(memory) => self.nodes[node].store = *memory,
-            Action::Report(Notice::OutageEnded(outage)) if outage.renewals > 0 => {
-                self.post_event(node);
-            }
             Action::Report(Notice::PaceChanged(pace)) => {
                 self.note(node, Entry::AgentChangedPace(pace));
             }
@@ -298,51 +195,13 @@ impl World<'_> {
         (Kind::Renew, write)
     }
 
-    /// HTTP/1.1: each request takes the path's idle connection, or dials one of its own.
-    fn call_on(&mut self, node: usize, path: Path, what: Operation, timeout: Duration) -> CallId {
-        let idle = self.agent(node).idle.remove(&path);
-        let connection = match idle {
-            _ if self.is_sabotaged(Sabotage::UseOnePath) => self.dial(Path::Server(0)),
-            Some((idle, since)) if self.now < since + IDLE_TIMEOUT && !self.was_reset(idle) => idle,
-            _ => self.dial(path),
-        };
-        self.call(node, Caller::Heartbeat, connection, what, timeout)
-    }
-
-    fn stop_watching(&mut self, node: usize) {
-        if let Some(Watch::Opening(call)) = self.agent(node).watch.take() {
-            self.abandon(call);
-        }
-    }
-
-    fn open_watch(&self, node: usize) -> Option<(Connection, usize)> {
-        match self.nodes[node].agent.as_ref()?.watch? {
-            Watch::Opening(_) => None,
-            Watch::Open {
-                connection,
-                next_version,
-            } => Some((connection, next_version)),
-        }
-    }
-
-    fn show(&mut self, node: usize, version: usize) -> Lease {
+    pub(super) fn show(&mut self, node: usize, version: usize) -> Lease {
         self.note(node, Entry::AgentSaw { write: version });
         let mut lease = self.lease(node, version);
         if self.is_sabotaged(Sabotage::HideAnnotation) {
             lease.last_renewal = None;
         }
         lease
-    }
-
-    fn failure(&self, refusal: Reply) -> Failure {
-        match refusal {
-            Reply::Throttled(wait) => Failure {
-                class: FailureClass::SlowDown,
-                retry_after: (!self.is_sabotaged(Sabotage::HideRetryAfter)).then_some(wait),
-                message: String::new(),
-            },
-            _ => Failure::try_again(""),
-        }
     }
 
     fn next_wake(&mut self, node: usize) -> Option<Time> {
@@ -366,32 +225,9 @@ impl World<'_> {
     }
 
     /// Whether the agent runs, and still wants the alarm that rings now. Clears that alarm.
-    pub(super) fn is_due(
-        &mut self,
-        node: usize,
-        alarm: impl FnOnce(&mut Agent) -> &mut Option<Time>,
-    ) -> bool {
+    fn is_due(&mut self, node: usize, alarm: impl FnOnce(&mut Agent) -> &mut Option<Time>) -> bool {
         let (now, agent) = (self.now, self.nodes[node].agent.as_deref_mut());
         agent.is_some_and(|agent| alarm(agent).take_if(|at| *at == now).is_some())
-    }
-
-    pub(super) fn note_request(&mut self, node: usize, path: Path, request: Kind) {
-        let in_flight = self.agent(node).attempts.len();
-        let entry = Entry::AgentSent {
-            path,
-            request,
-            in_flight,
-        };
-        self.note(node, entry);
-    }
-
-    pub(super) fn note_reply(&mut self, node: usize, path: Path, request: Kind, reply: Reply) {
-        let entry = Entry::AgentGot {
-            path,
-            request,
-            reply,
-        };
-        self.note(node, entry);
     }
 
     pub(super) fn agent(&mut self, node: usize) -> &mut Agent {
@@ -400,13 +236,5 @@ impl World<'_> {
 
     pub(super) fn is_sabotaged(&self, sabotage: Sabotage) -> bool {
         self.scenario.sabotage == Some(sabotage)
-    }
-}
-
-fn path_to(endpoint: &Endpoint) -> Path {
-    match ADDRESSES.iter().position(|address| address == endpoint) {
-        Some(0) => Path::Balancer,
-        Some(host) => Path::Server(host - 1),
-        None => panic!("{endpoint} was never handed to the machine"),
     }
 }

@@ -5,11 +5,10 @@ use holdfast_common::status::Writer;
 use jiff::Timestamp;
 
 use super::World;
-use super::agenda::Step;
 use super::network::Operation;
+use crate::Time;
 use crate::journal::{Reply, Write};
 use crate::scenario::Ailment;
-use crate::{Time, millis, secs};
 
 impl World<'_> {
     pub(super) fn create_lease(&mut self, node: usize) {
@@ -36,7 +35,7 @@ impl World<'_> {
         Lease {
             version: version as u64,
             renew_time: node.journal.writes[version].renew_time,
-            duration: secs(40),
+            duration: self.scenario.lease_duration,
             last_renewal: node.annotations[version].clone(),
         }
     }
@@ -68,8 +67,6 @@ impl World<'_> {
         // The kubelet puts back the annotations that it read.
         let annotation = own.or_else(|| node.annotations.last().cloned().flatten());
         node.annotations.push(annotation);
-        if node.agent.is_some() {
-            self.sometime_within(millis(5), Step::WatchDelivers(index));
-        }
+        self.notify_watches(index);
     }
 }

@@ -1,11 +1,8 @@
 //! Begins and ends the scenario's faults, and says which are in force.
 
-use std::time::Duration;
-
 use jiff::SignedDuration;
 
 use super::World;
-use super::agenda::Step;
 use crate::Time;
 use crate::scenario::{Ailment, Trouble};
 
@@ -33,9 +30,7 @@ impl World<'_> {
         match self.scenario.faults[index].trouble {
             Trouble::Servers(servers, ailment) => {
                 self.resume_calls(servers, ailment);
-                for node in nodes {
-                    self.sometime_within(Duration::from_millis(20), Step::WatchDelivers(node));
-                }
+                nodes.for_each(|node| self.notify_watches(node));
             }
             Trouble::KubeletDead | Trouble::KubeletFrozen if self.kubelet_runs() => {
                 nodes.for_each(|node| self.start_kubelet(node));

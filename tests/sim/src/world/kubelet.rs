@@ -9,7 +9,6 @@ use crate::journal::{Entry, Path, Reply};
 use crate::scenario::Trouble;
 use crate::{Time, between, millis, secs};
 
-pub const PERIOD: Duration = secs(10);
 const TIMEOUT: Duration = secs(10);
 const PUTS_IN_A_SERIES: u32 = 5;
 const MOST_RESENDS: u32 = 10;
@@ -156,7 +155,8 @@ impl World<'_> {
 
     fn rest(&mut self, node: usize) {
         self.nodes[node].kubelet.puts = 0;
-        let rest = between(PERIOD, PERIOD * 104 / 100, &mut self.rng);
+        let period = self.scenario.kubelet_period();
+        let rest = between(period, period * 104 / 100, &mut self.rng);
         self.set_alarm(node, self.now + rest, Task::Renew);
     }
 

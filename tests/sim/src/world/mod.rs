@@ -2,10 +2,11 @@
 
 mod agenda;
 mod agent;
+mod connections;
 mod controller;
-mod errands;
 mod etcd;
 mod faults;
+mod jobs;
 mod kubelet;
 mod network;
 mod server;
@@ -24,6 +25,7 @@ use self::controller::Health;
 use self::kubelet::Kubelet;
 use self::network::{Call, CallId};
 use self::server::Server;
+pub use self::server::{EVENT_COST, PING_COST, READ_COST, WATCH_COST, WRITE_COST};
 use crate::journal::Entry;
 use crate::scenario::Fault;
 use crate::{Journal, Scenario, Time, between, secs};
@@ -76,7 +78,8 @@ impl<'a> World<'a> {
         }
         world.sometime_within(controller::PERIOD, Step::ControllerPass);
         for node in 0..scenario.nodes as usize {
-            let first_renewal = world.sometime_within(kubelet::PERIOD, Step::KubeletAlarm(node));
+            let first_renewal =
+                world.sometime_within(scenario.kubelet_period(), Step::KubeletAlarm(node));
             world.sometime_within(secs(20), Step::AgentStarts(node));
             world.nodes.push(Node {
                 kubelet: Kubelet::resting_until(first_renewal),
@@ -107,8 +110,7 @@ impl<'a> World<'a> {
                 Step::AgentAlarm(node) => self.agent_alarm(node),
                 Step::StoreLoaded(node) => self.store_loaded(node),
                 Step::HealthChecked(node) => self.health_checked(node),
-                Step::WatchDelivers(node) => self.watch_delivers(node),
-                Step::ErrandAlarm(node, errand) => self.errand_alarm(node, errand),
+                Step::WatchDelivers(node, connection) => self.watch_delivers(node, connection),
             }
         }
         self.nodes.into_iter().map(|node| node.journal).collect()

@@ -7,8 +7,9 @@ use jiff::Timestamp;
 
 use super::World;
 use super::agenda::Step;
-use super::errands::Errand;
-use super::server::{Admission, LONGEST_BACKLOG, Level, READ_COST, WRITE_COST};
+use super::server::{
+    Admission, LONGEST_BACKLOG, Level, PING_COST, READ_COST, WATCH_COST, WRITE_COST,
+};
 use crate::journal::{Path, Reply};
 use crate::scenario::{Ailment, Reach, Servers, Trouble};
 use crate::{Time, between, millis, secs};
@@ -30,12 +31,17 @@ pub struct Connection {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Caller {
     Kubelet,
-    Heartbeat,
-    Errand(Errand),
+    Agent,
 }
 
 #[derive(Clone, Debug)]
 pub enum Operation {
+    /// Only the handshake.
+    Dial,
+    /// Passes neither flow control nor etcd.
+    Ping,
+    /// Writes an Event.
+    Post,
     Read,
     /// Served from the cache.
     Watch,
@@ -146,11 +152,8 @@ impl World<'_> {
             return;
         };
         call.is_abandoned = true;
-        // On HTTP/1.1 a server notices a closed connection only once it has read the body.
-        let goes_unnoticed =
-            call.caller != Caller::Kubelet && matches!(call.operation, Operation::Write { .. });
         match call.stage {
-            Stage::Queued if !goes_unnoticed => self.turn_away_if_queued(id),
+            Stage::Queued => self.turn_away_if_queued(id),
             Stage::AtEtcd => self.give_up_seat(id),
             _ => {}
         }
@@ -162,6 +165,7 @@ impl World<'_> {
         };
         let (connection, server) = (call.connection, call.connection.server);
         let is_write = matches!(call.operation, Operation::Write { .. });
+        let is_request = !matches!(call.operation, Operation::Dial | Operation::Ping);
         let is_held = match call.stage {
             Stage::Dialling | Stage::Sent | Stage::Answered(_) => self.is_silent(connection),
             Stage::AtEtcd => self.ailments(server).any(|(_, ailment)| match ailment {
@@ -182,6 +186,8 @@ impl World<'_> {
                 let wait = self.servers[server].work(self.now, cost) + self.hop() * 4;
                 if self.calls[&id].is_abandoned {
                     self.calls.remove(&id);
+                } else if !is_request {
+                    self.go_on(id, Stage::Answered(Reply::Done), wait);
                 } else {
                     self.call_mut(id).connection.is_established = true;
                     self.go_on(id, Stage::Sent, wait);
@@ -189,6 +195,10 @@ impl World<'_> {
             }
             Stage::Redialling if call.is_abandoned => drop(self.calls.remove(&id)),
             Stage::Redialling => self.go_on(id, Stage::Dialling, Duration::ZERO),
+            Stage::Sent if !is_request => {
+                let wait = self.servers[server].work(self.now, PING_COST) + self.hop();
+                self.go_on(id, Stage::Answered(Reply::Done), wait);
+            }
             Stage::Sent => self.arrive(id),
             Stage::Queued => unreachable!("a queued call waits for a seat, not for a step"),
             Stage::Running if matches!(call.operation, Operation::Watch) => {
@@ -204,7 +214,7 @@ impl World<'_> {
                 let reply = self.commit(node, &operation);
                 self.answer(id, reply);
             }
-            Stage::Answered(_) if self.ails(server, Ailment::LosesReplies) => {
+            Stage::Answered(_) if is_request && self.ails(server, Ailment::LosesReplies) => {
                 self.calls.remove(&id);
             }
             Stage::Answered(reply) => self.deliver(id, reply),
@@ -257,8 +267,10 @@ impl World<'_> {
         call.has_seat = true;
         let cost = match call.operation {
             Operation::Write { .. } if call.is_abandoned => Duration::from_micros(wasted),
-            Operation::Write { .. } => WRITE_COST,
-            Operation::Read | Operation::Watch => READ_COST,
+            Operation::Write { .. } | Operation::Post => WRITE_COST,
+            Operation::Read => READ_COST,
+            Operation::Watch => WATCH_COST,
+            Operation::Dial | Operation::Ping => unreachable!("neither takes a seat"),
         };
         let server = call.connection.server;
         let wait = self.servers[server].work(self.now, cost) + self.slowness(id);
@@ -294,10 +306,7 @@ impl World<'_> {
         };
         match call.caller {
             Caller::Kubelet => self.kubelet_answered(call.node, call.connection, reply),
-            Caller::Heartbeat => self.agent_answered(call.node, id, call.connection, reply),
-            Caller::Errand(errand) => {
-                self.errand_answered(call.node, errand, call.connection, reply);
-            }
+            Caller::Agent => self.agent_answered(call.node, id, reply),
         }
     }
 
@@ -313,12 +322,11 @@ impl World<'_> {
             let call = self.call_mut(*id);
             (call.stage, call.has_seat) = (Stage::Answered(Reply::Failed), false);
         }
+        for node in 0..self.nodes.len() {
+            self.end_broken_connections(node);
+        }
         for id in broken {
             self.deliver(id, Reply::Failed);
-        }
-        for node in 0..self.nodes.len() {
-            self.end_broken_watch(node);
-            self.end_broken_errands(node);
         }
     }
 
@@ -363,7 +371,7 @@ impl World<'_> {
         let server = &mut self.servers[call.connection.server];
         match call.caller {
             Caller::Kubelet => &mut server.kubelets,
-            Caller::Heartbeat | Caller::Errand(_) => &mut server.holdfast,
+            Caller::Agent => &mut server.holdfast,
         }
     }
 

@@ -9,7 +9,11 @@ use crate::{Time, secs};
 
 // Processor time, as kube-apiserver 1.34 spent it on one request after another in the lab.
 pub const READ_COST: Duration = Duration::from_micros(1400);
-pub const WRITE_COST: Duration = Duration::from_micros(3400);
+pub const WRITE_COST: Duration = Duration::from_micros(3900);
+pub const WATCH_COST: Duration = Duration::from_micros(900);
+/// To send one change to one watch.
+pub const EVENT_COST: Duration = Duration::from_micros(220);
+pub const PING_COST: Duration = Duration::from_micros(180);
 
 /// Linux's default for `net.core.somaxconn`.
 pub const LONGEST_BACKLOG: u32 = 4096;
