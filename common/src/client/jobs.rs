@@ -18,24 +18,25 @@ const QUIET_AFTER_EVENT: Duration = Duration::from_secs(5 * 60);
 /// Each is one request. They are listed by priority.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Job {
+    /// Every limit and every line depends on it.
+    CountNodes,
     WatchNode,
     /// Reads the Node from etcd, while no server's cache keeps up.
     ReadNode,
     /// Watches the `kubernetes` EndpointSlice.
     WatchServers,
     ReadVersion,
-    CountNodes,
     /// Posts one Event for the outages that were covered since the last.
     PostEvent,
 }
 
 impl Job {
     pub const ALL: [Self; 6] = [
+        Self::CountNodes,
         Self::WatchNode,
         Self::ReadNode,
         Self::WatchServers,
         Self::ReadVersion,
-        Self::CountNodes,
         Self::PostEvent,
     ];
 

@@ -97,6 +97,10 @@ impl Path {
         self.has_worked = true;
     }
 
+    pub fn has_worked(&self) -> bool {
+        self.has_worked
+    }
+
     fn is_suspect(&self, now: Uptime) -> bool {
         self.failed_at.is_some_and(|at| now.since(at) < SUSPECT_FOR)
     }

@@ -7,19 +7,22 @@ use crate::time::Uptime;
 /// A ping does no work in the server, so one that takes longer has waited for a processor.
 const ALWAYS_PROMPT: Duration = Duration::from_millis(500);
 const LEAST_PATIENCE: Duration = Duration::from_millis(250);
-/// Pings that stay slow for this long are taken to show a slow network.
+/// A queue grows and shrinks. Pings that stay evenly slow for this long show a slow network.
 const NEW_NORMAL_AFTER: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Debug, Default)]
 pub struct RoundTrip {
     usual: Option<Duration>,
-    /// Since when no ping has been prompt, and the quickest of them.
+    /// Since when pings have been evenly slow, and how long the first took.
     slow: Option<(Uptime, Duration)>,
 }
 
 impl RoundTrip {
-    /// TCP, TLS and the server's first frame.
-    pub const IN_A_HANDSHAKE: u32 = 3;
+    /// What a ping would have taken. A handshake has three round trips, but waits in one queue.
+    pub fn of_handshake(&self, took: Duration) -> Duration {
+        let rest = self.usual.map(|usual| took.saturating_sub(usual * 2));
+        rest.unwrap_or_default().max(took / 3)
+    }
 
     pub fn usual(&self) -> Duration {
         self.usual.unwrap_or_default()
@@ -38,10 +41,11 @@ impl RoundTrip {
             (self.usual, self.slow) = (Some(took.min((usual * 15 + took) / 16)), None);
             return true;
         }
-        let (since, quickest) = self.slow.get_or_insert((now, took));
-        *quickest = took.min(*quickest);
-        if now.since(*since) >= NEW_NORMAL_AFTER {
-            (self.usual, self.slow) = (Some(*quickest), None);
+        let is_even = |first: Duration| first.abs_diff(took) <= first / 8;
+        self.slow.take_if(|(_, first)| !is_even(*first));
+        let (since, _) = *self.slow.get_or_insert((now, took));
+        if now.since(since) >= NEW_NORMAL_AFTER {
+            (self.usual, self.slow) = (Some(took), None);
         }
         false
     }
@@ -52,13 +56,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_slow_ping_is_a_queue_until_it_has_lasted() {
+    fn a_slow_ping_is_a_queue_until_it_has_lasted_evenly() {
         let (mut round_trip, mut now) = (RoundTrip::default(), Uptime::ZERO);
         let mut is_prompt = |millis| {
             now += Duration::from_millis(millis);
             round_trip.measured(now, Duration::from_millis(millis))
         };
         assert_eq!([2, 40_000, 400].map(&mut is_prompt), [true, false, true]);
+        let queue = [3000, 5000, 4000, 6000, 3000, 2000, 6000, 5000];
+        assert_eq!(queue.map(&mut is_prompt), [false; 8]);
         let prompt = [4000; 8].map(&mut is_prompt);
         assert_eq!(prompt.iter().position(|it| *it), Some(6));
         assert_eq!([2, 4000].map(&mut is_prompt), [true, false]);

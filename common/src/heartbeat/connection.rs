@@ -17,9 +17,10 @@ const PONG_COUNTS_FOR: Duration = Duration::from_secs(3);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Probe {
     Dialling,
-    Idle,
     Pinged(Uptime),
     Answered(Uptime),
+    /// It answered late, and is left alone until then.
+    Resting(Uptime),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +31,8 @@ pub enum Liveness {
     /// The handshake or a ping is under way, and overdue from then on.
     Awaited(Uptime),
     Silent,
+    /// Its server is behind with its work.
+    Busy,
 }
 
 #[derive(Clone, Debug)]
@@ -68,7 +71,8 @@ impl Connection {
     pub fn liveness(&self, now: Uptime, round_trip: &RoundTrip) -> Liveness {
         let overdue_at = match self.probe {
             Probe::Answered(at) if now.since(at) < PONG_COUNTS_FOR => return Liveness::Prompt,
-            Probe::Answered(_) | Probe::Idle => return Liveness::Unknown,
+            Probe::Resting(until) if now < until => return Liveness::Busy,
+            Probe::Answered(_) | Probe::Resting(_) => return Liveness::Unknown,
             Probe::Pinged(at) => at + round_trip.patience(),
             Probe::Dialling => self.dialled_at + round_trip.patience() * 2,
         };
@@ -80,26 +84,34 @@ impl Connection {
 
     /// Returns false if the handshake or a ping is under way already.
     pub fn ping(&mut self, now: Uptime) -> bool {
-        let is_free = matches!(self.probe, Probe::Idle | Probe::Answered(_));
+        let is_free = matches!(self.probe, Probe::Resting(_) | Probe::Answered(_));
         if is_free {
             self.probe = Probe::Pinged(now);
         }
         is_free
     }
 
-    /// How long one round trip of the handshake or ping that is under way has taken.
+    /// How long the handshake or ping that is under way has taken.
     pub fn waited(&self, now: Uptime) -> Option<Duration> {
         match self.probe {
-            Probe::Dialling => Some(now.since(self.dialled_at) / RoundTrip::IN_A_HANDSHAKE),
+            Probe::Dialling => Some(now.since(self.dialled_at)),
             Probe::Pinged(at) => Some(now.since(at)),
-            Probe::Idle | Probe::Answered(_) => None,
+            Probe::Resting(_) | Probe::Answered(_) => None,
         }
     }
 
-    pub fn heard(&mut self, now: Uptime, was_prompt: bool) {
-        self.probe = match was_prompt {
-            true => Probe::Answered(now),
-            false => Probe::Idle,
-        };
+    pub fn heard_promptly(&mut self, now: Uptime) {
+        self.probe = Probe::Answered(now);
+    }
+
+    pub fn rest_until(&mut self, until: Uptime) {
+        self.probe = Probe::Resting(until);
+    }
+
+    pub fn rest_ends(&self) -> Option<Uptime> {
+        match self.probe {
+            Probe::Resting(until) => Some(until),
+            _ => None,
+        }
     }
 }

@@ -18,6 +18,8 @@ const LARGE_ABOVE_NODES: u32 = ASSUMED_NODES;
 pub const SLOW_WRITE: Duration = Duration::from_secs(1);
 /// Up to twice this, so that the extra writes return one by one.
 const SLOWED_FOR: Duration = Duration::from_secs(20);
+/// Answers that are slow again so soon may be slowed by the extra write itself.
+const RELAPSE_WITHIN: Duration = Duration::from_secs(2 * 60);
 /// Servers that are catching up get this long, and up to five times as long, before more writes.
 const CAREFUL_AFTER: Duration = Duration::from_secs(30);
 /// The age that rides through the grace period less 7 s.
@@ -72,7 +74,10 @@ impl Adaptation {
     }
 
     pub fn answer_was_slow(&mut self, now: Uptime, rng: &mut Rng) {
-        if self.throttled_until < now + SLOWED_FOR {
+        let has_resumed = self.throttled_until > Uptime::ZERO && self.throttled_until <= now;
+        if has_resumed && now.since(self.throttled_until) < RELAPSE_WITHIN {
+            self.throttled_until = now + THROTTLED_FOR / 2 + up_to(THROTTLED_FOR / 2, rng);
+        } else if self.throttled_until < now + SLOWED_FOR {
             self.throttled_until = now + SLOWED_FOR + up_to(SLOWED_FOR, rng);
         }
     }

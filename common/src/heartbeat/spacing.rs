@@ -49,6 +49,7 @@ pub struct Round {
     has_just_dialled: bool,
     silence_turn: Turn,
     dials_into_silence: u32,
+    spared_until: Uptime,
     /// How long before the deadline the attempt goes that the promise rests on: just after the
     /// longest promised outage has ended.
     last_chance_lead: Duration,
@@ -68,6 +69,7 @@ impl Round {
             has_just_dialled: false,
             silence_turn: Turn::draw(now, rng),
             dials_into_silence: 0,
+            spared_until: now,
             last_chance_lead: HeartbeatConfig::LANDING - after_the_outage,
             last_chance_taken: None,
         }
@@ -109,14 +111,25 @@ impl Round {
     }
 
     pub fn dial_into_silence_at(&self, nodes: Option<u32>) -> Uptime {
-        (self.silence_turn).at(nodes, FLEET_DIALS_INTO_SILENCE_PER_SECOND)
+        let turn = (self.silence_turn).at(nodes, FLEET_DIALS_INTO_SILENCE_PER_SECOND);
+        // A silence that is only a queue ends by itself.
+        let line = Turn::line(nodes, FLEET_DIALS_INTO_SILENCE_PER_SECOND);
+        match self.last_chance_taken {
+            Some(_) => turn.max(self.spared_until),
+            None => (turn + line.min(OPENING)).max(self.spared_until),
+        }
+    }
+
+    /// A server that answers late is alive, and another handshake would only add to its queue.
+    pub fn spare_the_servers_until(&mut self, until: Uptime) {
+        self.spared_until = self.spared_until.max(until);
     }
 
     /// Each such dial makes the next wait longer, by the time that the fleet takes for one each.
     pub fn dialled_into_silence(&mut self, now: Uptime, nodes: Option<u32>, rng: &mut Rng) {
         self.dials_into_silence += 1;
         let line = Turn::line(nodes, FLEET_DIALS_INTO_SILENCE_PER_SECOND);
-        let rest = line * (self.dials_into_silence * 4).min(16);
+        let rest = (line * (self.dials_into_silence * 8).min(16)).saturating_sub(OPENING);
         self.silence_turn = Turn::draw(now + rest.min(Duration::from_secs(60)), rng);
     }
 

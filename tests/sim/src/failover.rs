@@ -6,7 +6,7 @@ use std::time::Duration;
 use holdfast_common::time::Seconds;
 use serde::{Deserialize, Serialize};
 
-use crate::journal::{Entry, Kind};
+use crate::journal::{Entry, Kind, gaps};
 use crate::scenario::{Ailment, Servers, Trouble};
 use crate::{Journal, Scenario, Time, millis, secs};
 
@@ -56,7 +56,11 @@ impl Failover {
             let mut scenario = calm.clone();
             scenario.add(FAULT_AT, secs(90), Trouble::Servers(Servers::A, ailment));
             let journals = scenario.run();
-            let silence = |journal: &Journal| journal.longest_silence(scenario.length);
+            let silence = |journal: &Journal| {
+                let silences = gaps(journal.renewals().map(|(_, it)| it.at), scenario.length);
+                let in_the_fault = silences.filter(|(_, until)| *until >= FAULT_AT);
+                (in_the_fault.map(|(from, until)| until - from).max()).unwrap_or_default()
+            };
             with = journals.iter().map(silence).fold(with, Duration::max);
             connections_in_calm = (journals.iter().map(most_connections_in_calm))
                 .fold(connections_in_calm, usize::max);

@@ -8,6 +8,7 @@ use crate::config::{Endpoint, HeartbeatConfig};
 use crate::heartbeat::attempts::Attempt;
 use crate::heartbeat::connection::{Connection, Liveness};
 use crate::heartbeat::protocol::{Action, Failure};
+use crate::retry::up_to;
 use crate::status::{AttemptResult, RequestKind};
 use crate::time::{Span, Uptime};
 
@@ -28,8 +29,9 @@ impl Heartbeat {
         self.connections.iter().position(Connection::is_open)
     }
 
-    pub(super) fn is_silent(&self, connection: &Connection, now: Uptime) -> bool {
-        connection.liveness(now, &self.round_trip) == Liveness::Silent
+    pub(super) fn is_unresponsive(&self, connection: &Connection, now: Uptime) -> bool {
+        let liveness = connection.liveness(now, &self.round_trip);
+        matches!(liveness, Liveness::Silent | Liveness::Busy)
     }
 
     pub(super) fn ping(&mut self, index: usize, now: Uptime, actions: &mut Vec<Action>) {
@@ -73,23 +75,43 @@ impl Heartbeat {
         let Some(index) = self.index_of(id) else {
             return;
         };
-        let is_route = self.route_index() == Some(index);
+        let (is_route, gap) = (
+            self.route_index() == Some(index),
+            self.allowance().retry_gap(),
+        );
         let connection = &mut self.connections[index];
         let Some(took) = connection.waited(now) else {
             return;
         };
+        let took = match connection.is_open() {
+            true => took,
+            false => self.round_trip.of_handshake(took),
+        };
         let was_prompt = self.round_trip.measured(now, took);
-        if !was_prompt && is_route && connection.give_up_at.is_none() {
-            self.adaptation.answer_was_slow(now, &mut self.rng);
+        let is_last_chance = (self.round.as_ref()).is_some_and(|it| it.is_at_last_chance(now));
+        if was_prompt || (is_last_chance && took < HeartbeatConfig::LANDING) {
+            connection.heard_promptly(now);
+        } else if is_last_chance {
+            // That ping waited out the outage, and says nothing of the server's queue.
+            connection.rest_until(now);
+        } else {
+            connection.rest_until(now + gap * 2 + up_to(gap, &mut self.rng));
         }
-        let may_still_land = took < HeartbeatConfig::LANDING
-            && (self.round.as_ref()).is_some_and(|round| round.is_at_last_chance(now));
-        connection.heard(now, was_prompt || may_still_land);
+        let was_shown_up = connection.give_up_at.is_some();
         if connection.failed_at.is_none() && self.in_flight.oldest_on(id).is_none() {
             connection.give_up_at = None;
         }
         if let Some(path) = self.paths.get_mut(&connection.path) {
             path.connected();
+        }
+        if !was_prompt && !was_shown_up {
+            self.put_off_upkeep(now);
+            if let Some(round) = &mut self.round {
+                round.spare_the_servers_until(now + gap * 4);
+            }
+            if is_route {
+                self.adaptation.answer_was_slow(now, &mut self.rng);
+            }
         }
     }
 
@@ -132,7 +154,6 @@ impl Heartbeat {
             let give_up_at = dial_ends.into_iter().chain(connection.give_up_at).min();
             if give_up_at.is_some_and(|at| at <= now) {
                 let why = match connection.waited(now) {
-                    _ if !is_open => no_answer_in(now.since(connection.dialled_at)),
                     Some(waited) => no_answer_in(waited),
                     None => "another connection was answered, and this one was not".into(),
                 };
@@ -149,7 +170,11 @@ impl Heartbeat {
                     self.jobs.request(Job::ReadNode, now, &mut self.rng);
                 }
             } else {
-                wake = [wake, give_up_at, stale_at].into_iter().flatten().min();
+                let rest_ends = connection.rest_ends().filter(|at| *at > now);
+                wake = [wake, give_up_at, stale_at, rest_ends]
+                    .into_iter()
+                    .flatten()
+                    .min();
             }
         }
         wake

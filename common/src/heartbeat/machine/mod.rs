@@ -63,6 +63,8 @@ pub struct Heartbeat {
     round_trip: RoundTrip,
     pub(super) watch_trouble: Option<String>,
     jobs: Jobs,
+    /// Until then, upkeep is limited to one watch on the Lease.
+    upkeep_from: Uptime,
     /// When to read the Lease, only to find out whether the route works.
     check_route_at: Option<Uptime>,
     answered_at: Uptime,
@@ -114,6 +116,7 @@ impl Heartbeat {
             round_trip: RoundTrip::default(),
             watch_trouble: None,
             jobs: Jobs::new(now),
+            upkeep_from: now,
             check_route_at: None,
             answered_at: Uptime::ZERO,
             refusals: None,

@@ -17,6 +17,11 @@ const RESERVE_FOR_LAST_CHANCE: u32 = 4;
 /// A connection that answers only pings must not keep the others from their first attempt.
 const MOST_HEDGE_DELAY: Duration = Duration::from_secs(2);
 
+/// How long the pings of the last chance get before a dial, which must still land in time.
+const LAST_CHANCE_PATIENCE: Duration = Duration::from_millis(600);
+/// Longer than a failover. After such a round the kubelets are on their way back too.
+const LONG_ROUND: Duration = Duration::from_secs(10);
+
 #[derive(Clone, Copy)]
 struct Goal {
     kind: RequestKind,
@@ -34,7 +39,10 @@ impl Heartbeat {
         let goal = match self.need(now.uptime) {
             Need::Now(goal) => goal,
             Need::NotBefore(due) => {
-                self.round = None;
+                let round = self.round.take();
+                if round.is_some_and(|it| now.uptime.since(it.started) >= LONG_ROUND) {
+                    self.put_off_upkeep(now.uptime);
+                }
                 return Some(due);
             }
         };
@@ -45,6 +53,11 @@ impl Heartbeat {
         let round = self.round.as_mut()?;
         if (round.last_chance(goal.deadline)).is_some_and(|at| at <= now.uptime) {
             round.take_last_chance(now.uptime);
+            // The pings below may be slow only because the outage has just ended.
+            let liveness = |it: &Connection| it.liveness(now.uptime, &self.round_trip);
+            if (self.connections.iter()).any(|it| liveness(it) != Liveness::Silent) {
+                round.spare_the_servers_until(now.uptime + LAST_CHANCE_PATIENCE);
+            }
             self.start_from_the_best();
             (0..self.connections.len()).for_each(|index| self.ping(index, now.uptime, actions));
         }
@@ -99,7 +112,7 @@ impl Heartbeat {
         }
 
         let usable = self.connections.iter().enumerate().filter(|(_, it)| {
-            !self.is_silent(it, uptime) && self.paths.held_until(&it.path) <= uptime
+            !self.is_unresponsive(it, uptime) && self.paths.held_until(&it.path) <= uptime
         });
         let longest_idle = usable.min_by_key(|(_, it)| (it.tried_at, it.give_up_at));
         let longest_idle = longest_idle.map(|(index, it)| (index, it.tried_at));
@@ -113,15 +126,25 @@ impl Heartbeat {
             return Some(round.next);
         }
 
-        let is_into_silence = self.connections.iter().any(Connection::is_open)
-            && self.connections.iter().all(|it| self.is_silent(it, uptime));
+        // An address that never worked may drop its packets, and then a dial costs no server a thing.
+        let has_worked = |it: &Connection| self.paths.get(&it.path).is_some_and(Path::has_worked);
+        let is_into_silence = self.connections.iter().any(has_worked)
+            && (self.connections.iter()).all(|it| self.is_unresponsive(it, uptime));
         let turn = round.dial_into_silence_at(self.cluster.nodes);
         if is_into_silence && turn > uptime {
             return Some(turn);
         }
         let path = (self.paths).next_in_round(uptime, |path| self.dial_may_help(path, uptime));
+        // Behind a balancer, a new connection is a better bet than one whose attempt still hangs.
+        let is_better = |path: &Path, tried_at, (index, idle_since): (usize, _)| {
+            let hangs = self
+                .in_flight
+                .oldest_on(self.connections[index].id)
+                .is_some();
+            tried_at < idle_since || (path.is_shared && hangs)
+        };
         match (path, longest_idle) {
-            (Some((path, tried_at)), _) if longest_idle.is_none_or(|it| tried_at < it.1) => {
+            (Some((path, at)), _) if longest_idle.is_none_or(|it| is_better(path, at, it)) => {
                 let path = path.endpoint.clone();
                 self.paths.tried(&path, uptime);
                 let outlook = self.outlook(&path, goal, uptime);
@@ -145,7 +168,7 @@ impl Heartbeat {
         };
         let mut there = (self.connections.iter()).filter(|it| it.path == path.endpoint);
         let may_be_dead = |it: &Connection| {
-            self.is_silent(it, now)
+            it.liveness(now, &self.round_trip) == Liveness::Silent
                 && (it.is_open() || path.is_shared || round.is_at_last_chance(now))
         };
         there.all(may_be_dead)

@@ -2,12 +2,15 @@
 //!
 //! It takes half of the allowance at most, and only from servers that answer a ping promptly.
 
+use std::time::Duration;
+
 use super::{Heartbeat, Knowledge};
 use crate::client::Job;
-use crate::client::limiter::Turn;
+use crate::client::limiter::{ASSUMED_NODES, Turn};
 use crate::client::paths::Path;
 use crate::heartbeat::connection::{Connection, Liveness};
 use crate::heartbeat::protocol::Action;
+use crate::retry::up_to;
 use crate::time::Uptime;
 
 /// The route, and one that is warm for the first failover.
@@ -16,9 +19,11 @@ const IN_CALM: usize = 2;
 const FLEET_SPARE_DIALS_PER_SECOND: u32 = 7;
 /// or as much faster as it takes to be done when a fleet of this size is, after a minute.
 const SPARE_DIALS_SCALE_ABOVE_NODES: u32 = 420;
-/// The seed and two servers. These wait in no line, since agents start one by one.
-const DIALS_AT_START: u64 = 3;
 const FLEET_FIRST_DIALS_PER_SECOND: u32 = 25;
+const FLEET_RETURNS_PER_SECOND: u32 = 5;
+const LONGEST_RETURN: Duration = Duration::from_secs(40);
+/// A kubelet's back-off is 7 s at most.
+const KUBELETS_RETURN_WITHIN: Duration = Duration::from_secs(10);
 
 impl Heartbeat {
     /// Returns when it next has something to do.
@@ -29,6 +34,13 @@ impl Heartbeat {
             self.keep_two_connections(now, actions),
         ];
         wakes.into_iter().flatten().filter(|at| *at > now).min()
+    }
+
+    /// Lets the servers catch up: for up to 10 s in a fleet, and then each agent in its turn.
+    pub(super) fn put_off_upkeep(&mut self, now: Uptime) {
+        let line = Turn::line(self.cluster.nodes, FLEET_RETURNS_PER_SECOND).min(LONGEST_RETURN);
+        let rest = line.min(KUBELETS_RETURN_WITHIN) + up_to(line, &mut self.rng);
+        self.upkeep_from = self.upkeep_from.max(now + rest);
     }
 
     /// Returns `Ok` if a request may go on that connection now, or else when to ask again.
@@ -49,7 +61,7 @@ impl Heartbeat {
         match self.probe(index, now, actions) {
             Liveness::Prompt => Ok(()),
             Liveness::Awaited(overdue_at) => Err(Some(overdue_at)),
-            Liveness::Unknown | Liveness::Silent => Err(None),
+            Liveness::Unknown | Liveness::Silent | Liveness::Busy => Err(None),
         }
     }
 
@@ -73,7 +85,10 @@ impl Heartbeat {
             let Some(due) = (connection.watch.reopen_at()).filter(|_| is_wanted && is_sound) else {
                 continue;
             };
-            let reserve = if watching == 0 { 1 } else { self.reserve() };
+            let (due, reserve) = match watching {
+                0 => (due, 1),
+                _ => (due.max(self.upkeep_from), self.reserve()),
+            };
             if let Err(at) = self.clear(index, due, reserve, now, actions) {
                 wake = wake.into_iter().chain(at).min();
                 continue;
@@ -106,7 +121,8 @@ impl Heartbeat {
                 let after_round = (self.round.as_ref())
                     .filter(|_| self.jobs.has_run(job) || !job.is_watch())
                     .map(|round| round.started + self.timing(now).grace);
-                let due = due.max(after_round.unwrap_or_default());
+                let after_rest = (job != Job::CountNodes).then_some(self.upkeep_from);
+                let due = due.max(after_round.max(after_rest).unwrap_or_default());
                 match self.clear(route, due, self.reserve(), now, actions) {
                     Ok(()) => {
                         (self.jobs).started(job, now, self.connections[route].id, &mut self.rng);
@@ -184,18 +200,24 @@ impl Heartbeat {
             return None;
         };
         let path = path.endpoint.clone();
-        let turn = *self
-            .spare_turn
-            .get_or_insert_with(|| match self.dials < DIALS_AT_START {
-                true => Turn::first(free_at),
-                false => Turn::draw(free_at, &mut self.rng),
-            });
+        // The promise needs a second connection, so only a large fleet waits in line for it.
+        let is_first = self.dials == 1 && self.cluster.nodes.is_some_and(|it| it <= ASSUMED_NODES);
+        let turn = match is_first {
+            true => Turn::first(free_at),
+            false => *(self.spare_turn).get_or_insert_with(|| Turn::draw(free_at, &mut self.rng)),
+        };
         let nodes = self.cluster.nodes.unwrap_or(u32::MAX);
         let nodes = Some(nodes.min(SPARE_DIALS_SCALE_ABOVE_NODES));
         let cleared = match self.route_index() {
             Some(route) => {
                 let due = free_at.max(turn.at(nodes, FLEET_SPARE_DIALS_PER_SECOND));
-                self.clear(route, due, self.reserve(), now, actions)
+                self.clear(
+                    route,
+                    due.max(self.upkeep_from),
+                    self.reserve(),
+                    now,
+                    actions,
+                )
             }
             None => {
                 let due = free_at.max(turn.at(self.cluster.nodes, FLEET_FIRST_DIALS_PER_SECOND));

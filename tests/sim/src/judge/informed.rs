@@ -11,6 +11,8 @@ use crate::{Journal, Scenario, Time, millis, secs};
 pub const NEWS_TAKES: Duration = millis(100);
 /// To read the version, count the nodes, and reach a server by its own address.
 const SETTLING_TAKES: Duration = secs(30);
+/// Above 1,000 nodes, the dial to a server waits in line.
+const LINE_TAKES: Duration = secs(60);
 
 pub fn in_time(scenario: &Scenario, journal: &Journal) -> Result<(), Violation> {
     let mut starts = (journal.entries.iter()).filter(|(_, entry)| *entry == Entry::AgentStarted);
@@ -39,7 +41,7 @@ pub fn in_time(scenario: &Scenario, journal: &Journal) -> Result<(), Violation> 
 }
 
 fn settles(scenario: &Scenario, journal: &Journal, started: Time) -> Result<(), Violation> {
-    let due = started + SETTLING_TAKES;
+    let due = started + SETTLING_TAKES + LINE_TAKES * u32::from(scenario.cluster_size > 1000);
     // The fault that kept the agent down ends as it starts.
     if due > scenario.length || !is_untroubled(scenario, started + millis(1), due) {
         return Ok(());
