@@ -35,6 +35,8 @@ pub struct Path {
     has_worked: bool,
     /// In this round.
     tried_at: Option<Uptime>,
+    /// It has had a connection in this round.
+    is_visited: bool,
     /// A `Retry-After` for a read or a renewal holds everything.
     pub held_until: Uptime,
     /// Any other holds only watches and jobs: a server whose cache is not ready takes writes.
@@ -59,6 +61,7 @@ impl Path {
             rank: rng.u32(..),
             has_worked: false,
             tried_at: None,
+            is_visited: false,
             held_until: Uptime::ZERO,
             upkeep_held_until: Uptime::ZERO,
             failed_at: None,
@@ -240,8 +243,26 @@ impl Paths {
         turns.min_by_key(|(path, turn)| {
             let standing = (!path.has_worked, path.is_suspect(now), path.is_shared);
             let is_unproven = self.is_unproven(path);
-            (*turn, is_unproven, path.tried_at, standing, path.rank)
+            (
+                *turn,
+                is_unproven,
+                path.tried_at,
+                !self.is_new(path),
+                standing,
+                path.rank,
+            )
         })
+    }
+
+    pub fn begin_round<'a>(&mut self, connected: impl Iterator<Item = &'a Endpoint> + Clone) {
+        for path in &mut self.all {
+            path.is_visited = connected.clone().any(|it| *it == path.endpoint);
+        }
+    }
+
+    /// Whether it leads to a server of its own that this round has not tried.
+    pub fn is_new(&self, path: &Path) -> bool {
+        !path.is_visited && !path.is_shared && !self.is_unproven(path)
     }
 
     pub fn tried(&mut self, endpoint: &Endpoint, now: Uptime) {
@@ -249,7 +270,7 @@ impl Paths {
             self.unproven_tried_at = Some(now);
         }
         if let Some(path) = self.get_mut(endpoint) {
-            path.tried_at = Some(now);
+            (path.tried_at, path.is_visited) = (Some(now), true);
         }
     }
 

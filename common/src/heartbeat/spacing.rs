@@ -48,7 +48,7 @@ pub struct Round {
     pub next: Uptime,
     has_just_dialled: bool,
     silence_turn: Turn,
-    dials_into_silence: u32,
+    has_dialled_into_silence: bool,
     spared_until: Uptime,
     /// How long before the deadline the attempt goes that the promise rests on: just after the
     /// longest promised outage has ended.
@@ -68,7 +68,7 @@ impl Round {
             next: now,
             has_just_dialled: false,
             silence_turn: Turn::draw(now, rng),
-            dials_into_silence: 0,
+            has_dialled_into_silence: false,
             spared_until: now,
             last_chance_lead: HeartbeatConfig::LANDING - after_the_outage,
             last_chance_taken: None,
@@ -78,6 +78,14 @@ impl Round {
     pub fn attempt_failed(&mut self, now: Uptime, class: FailureClass) {
         (self.has_just_failed, self.hedge_at) = (true, now);
         self.refusals += u32::from(class != FailureClass::TryAgain);
+    }
+
+    /// A connection that ends leaves no handshake behind for a frozen server to wake to.
+    pub fn connection_failed(&mut self, now: Uptime) {
+        self.attempt_failed(now, FailureClass::TryAgain);
+        if self.has_dialled_into_silence {
+            self.silence_turn = Turn::first(now);
+        }
     }
 
     /// Whatever must come next need not wait for its turn.
@@ -125,12 +133,20 @@ impl Round {
         self.spared_until = self.spared_until.max(until);
     }
 
-    /// Each such dial makes the next wait longer, by the time that the fleet takes for one each.
-    pub fn dialled_into_silence(&mut self, now: Uptime, nodes: Option<u32>, rng: &mut Rng) {
-        self.dials_into_silence += 1;
+    /// Each agent has a turn for each server that it has not tried. After that, turns are rare.
+    pub fn dialled_into_silence(
+        &mut self,
+        now: Uptime,
+        nodes: Option<u32>,
+        has_more: bool,
+        rng: &mut Rng,
+    ) {
+        self.has_dialled_into_silence = true;
         let line = Turn::line(nodes, FLEET_DIALS_INTO_SILENCE_PER_SECOND);
-        let rest = (line * (self.dials_into_silence * 8).min(16)).saturating_sub(OPENING);
-        self.silence_turn = Turn::draw(now + rest.min(Duration::from_secs(60)), rng);
+        let rest = (line * 8)
+            .saturating_sub(OPENING)
+            .min(Duration::from_secs(60));
+        self.silence_turn = Turn::draw(now + rest * u32::from(!has_more), rng);
     }
 
     pub fn dialled(&mut self, now: Uptime, outlook: &Outlook, rng: &mut Rng) {

@@ -11,7 +11,7 @@ use crate::scenario::{Ailment, Servers, Trouble};
 use crate::{Journal, Scenario, Time, millis, secs};
 
 /// By now each agent has traded its connection through the balancer for a second direct one.
-const FAULT_AT: Time = secs(120);
+const FAULT_AT: Time = secs(150);
 const LANDING: Duration = millis(1500);
 const MOST_CONNECTIONS_IN_CALM: usize = 3;
 

@@ -129,10 +129,10 @@ impl Heartbeat {
                 connection.give_up_at.get_or_insert(give_up_at);
             }
         }
-        // The sort is stable, so the route changes only when it was shown up or told to wait.
+        // The sort is stable, so the route changes only when it has failed or was told to wait.
         self.connections.sort_by_key(|it| {
             let is_held = self.paths.held_until(&it.path) > now;
-            (it.give_up_at.is_some(), is_held)
+            (it.give_up_at.is_some(), is_held, it.failed_at.is_some())
         });
     }
 

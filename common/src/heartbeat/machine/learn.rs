@@ -74,7 +74,7 @@ impl Heartbeat {
             Event::Heard(id) => self.heard_from(id, now.uptime),
             Event::Disconnected(id, failure) => {
                 if let Some(round) = &mut self.round {
-                    round.attempt_failed(now.uptime, FailureClass::TryAgain);
+                    round.connection_failed(now.uptime);
                 }
                 self.close(id, now.uptime, Some(failure), actions);
             }

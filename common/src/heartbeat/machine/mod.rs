@@ -4,6 +4,7 @@ mod act;
 mod connections;
 mod learn;
 mod pursue;
+mod standby;
 mod upkeep;
 
 use std::time::Duration;

@@ -48,6 +48,7 @@ impl Heartbeat {
         };
         if self.round.is_none() {
             self.round = Some(Round::new(now.uptime, &mut self.rng));
+            (self.paths).begin_round(self.connections.iter().map(|it| &it.path));
             self.start_from_the_best();
         }
         let round = self.round.as_mut()?;
@@ -149,10 +150,12 @@ impl Heartbeat {
                 self.paths.tried(&path, uptime);
                 let outlook = self.outlook(&path, goal, uptime);
                 self.dial(&path, uptime, actions);
+                let has_more =
+                    (self.paths.next_in_round(uptime, |it| self.paths.is_new(it))).is_some();
                 let round = self.round.as_mut()?;
                 round.dialled(uptime, &outlook, &mut self.rng);
                 if is_into_silence {
-                    round.dialled_into_silence(uptime, self.cluster.nodes, &mut self.rng);
+                    round.dialled_into_silence(uptime, self.cluster.nodes, has_more, &mut self.rng);
                 }
                 None
             }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{CALM_AFTER, Invariant, Violation, is_calm, is_untroubled};
+use super::{Invariant, Violation, is_calm, is_untroubled};
 use crate::journal::Entry;
 use crate::scenario::Reach;
 use crate::{Journal, Scenario, Time, millis, secs};
@@ -21,7 +21,6 @@ pub fn in_time(scenario: &Scenario, journal: &Journal) -> Result<(), Violation> 
     };
     starts.try_for_each(|(started, _)| settles(scenario, journal, *started))?;
 
-    // Within a minute of the last fault there is calm, so each write is known by then as well.
     let mut entries = journal.entries.iter().peekable();
     let mut newest_seen = 0;
     for (index, write) in journal.writes.iter().enumerate() {
@@ -33,7 +32,7 @@ pub fn in_time(scenario: &Scenario, journal: &Journal) -> Result<(), Violation> 
         }
         let is_judged = (first_start + secs(1)..scenario.length).contains(&due);
         if is_judged && newest_seen < index && is_calm(scenario, due) {
-            let what = format!("write {index} went unseen, with no fault for {CALM_AFTER:?}");
+            let what = format!("write {index} went unseen in calm");
             return Invariant::AgentIsInformed.broken(due, what);
         }
     }
@@ -43,7 +42,7 @@ pub fn in_time(scenario: &Scenario, journal: &Journal) -> Result<(), Violation> 
 fn settles(scenario: &Scenario, journal: &Journal, started: Time) -> Result<(), Violation> {
     let due = started + SETTLING_TAKES + LINE_TAKES * u32::from(scenario.cluster_size > 1000);
     // The fault that kept the agent down ends as it starts.
-    if due > scenario.length || !is_untroubled(scenario, started + millis(1), due) {
+    if due > scenario.length || !is_untroubled(scenario, started + millis(101), due) {
         return Ok(());
     }
     let servers = (scenario.reach == Reach::Direct).then_some(Entry::AgentKnowsServers);

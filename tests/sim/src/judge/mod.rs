@@ -16,7 +16,7 @@ pub use self::promise::{Stakes, stakes};
 use crate::scenario::Trouble;
 use crate::{Journal, Scenario, Time, secs};
 
-/// By this long after the last fault, the agent has its connections and its watches back.
+/// By this long after the last fault, and one turn to dial, the agent has its watches back.
 const CALM_AFTER: Duration = secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -81,16 +81,24 @@ pub fn harm(scenario: &Scenario, journal: &Journal) -> Vec<Violation> {
 fn is_untroubled(scenario: &Scenario, from: Time, until: Time) -> bool {
     let mut faults = scenario.faults.iter();
     !faults.any(|fault| {
+        let lingers = period::aftermath(fault.trouble).unwrap_or_default();
         use Trouble::{AgentDown, BalancerForgets, Servers};
         matches!(
             fault.trouble,
             Servers(..) | BalancerForgets | AgentDown { .. }
-        ) && fault.touches(from, until)
+        ) && fault.touches(from.saturating_sub(lingers), until)
     })
 }
 
 fn is_calm(scenario: &Scenario, at: Time) -> bool {
-    !scenario.capacity.is_starved() && is_untroubled(scenario, at.saturating_sub(CALM_AFTER), at)
+    let since = at.saturating_sub(CALM_AFTER + turn_to_dial(scenario.cluster_size));
+    !scenario.capacity.is_starved() && is_untroubled(scenario, since, at)
+}
+
+/// While every connection is silent, a fleet dials 25 times a second, and not in the first 4 s.
+fn turn_to_dial(nodes: u32) -> Duration {
+    let line = secs(nodes.into()) / 25;
+    line + line.min(secs(4))
 }
 
 fn renew_time_only_rises(journal: &Journal) -> Result<(), Violation> {

@@ -6,16 +6,16 @@ use std::time::Duration;
 use holdfast_common::config::{HeartbeatConfig, Mode};
 use holdfast_common::status::Writer;
 
-use super::CALM_AFTER;
 use super::informed::NEWS_TAKES;
 use super::limits::ASSUMED_NODES;
+use super::{CALM_AFTER, turn_to_dial};
 use crate::journal::{Entry, Kind, Reply};
 use crate::scenario::{Ailment, Fault, Reach, Trouble};
 use crate::{Journal, Scenario, Time, millis, secs};
 
 /// The extra write is dropped for this long after a slow answer,
 const SLOWED_FOR: Duration = secs(40);
-/// and for this long after the second 429 within a minute.
+/// and for this long after a relapse, or after the second 429 within a minute.
 const THROTTLED_FOR: Duration = secs(5 * 60);
 
 /// The grace period that begins with one renewal.
@@ -86,9 +86,11 @@ impl<'a> Period<'a> {
 
     fn outage_is_short_enough(&self) -> bool {
         let outage = self.outage(|_| true);
-        // An agent that has just started has no deadline to aim at. And once the clock is behind,
+        // An agent that has just started has spent its allowance, or has no deadline to aim at. And once the clock is behind,
         // a write by the kubelet does not count, but makes the agent's conflict.
-        let aims_badly = self.agent_restarts() || self.is_set_back_before(self.until);
+        let mut lately = self.entries(self.from.saturating_sub(secs(10))..self.until);
+        let aims_badly =
+            lately.any(|entry| entry == Entry::AgentStarted) || self.is_set_back_before(self.until);
         let handicap = self.turn_round_the_paths() * u32::from(aims_badly);
 
         let fits = |outage: Range<Time>, handicap| {
@@ -117,12 +119,27 @@ impl<'a> Period<'a> {
     }
 
     fn servers_asked_for_less(&self, when: Time) -> bool {
-        let were_slow = self.scenario.faults.iter().any(|fault| {
-            use Ailment::{Down, Fails, Throttles};
-            let ends = fault.until + aftermath(fault.trouble).unwrap_or_default();
-            matches!(fault.trouble, Trouble::Servers(_, it) if !matches!(it, Down | Fails | Throttles { .. }))
-                && fault.from < when
-                && self.from < ends + SLOWED_FOR
+        // When answers can have come late: throughout a slowness, and as anything else lets go.
+        let slow_spells = self.scenario.faults.iter().filter_map(|fault| {
+            use Ailment::{Down, Fails, Slow, Throttles};
+            match fault.trouble {
+                _ if fault.from >= when => None,
+                Trouble::Servers(_, Down | Fails | Throttles { .. }) => None,
+                Trouble::Servers(_, Slow(delay)) => Some(fault.from..fault.until + delay),
+                Trouble::Servers(..) => Some(fault.until..fault.until),
+                _ => None,
+            }
+        });
+        let were_slow = slow_spells.clone().any(|spell| {
+            let may_relapse = (slow_spells.clone())
+                .any(|first| first.start + SLOWED_FOR / 2 < spell.end.min(when));
+            self.from
+                < spell.end
+                    + if may_relapse {
+                        THROTTLED_FOR
+                    } else {
+                        SLOWED_FOR
+                    }
         });
         let throttled_at = self.journal.entries.iter().filter_map(|(at, entry)| {
             let Entry::AgentGot {
@@ -143,15 +160,27 @@ impl<'a> Period<'a> {
     }
 
     fn turn_round_the_paths(&self) -> Duration {
-        (self.retry_gap() * (self.scenario.servers as u32 + 1)).max(secs(1))
+        let is_silent = |server: &usize| {
+            self.scenario.faults.iter().any(|fault| {
+                matches!(fault.trouble, Trouble::Servers(it, Ailment::LinkStalls) if it.contains(*server))
+                    && fault.touches(self.from, self.until)
+            })
+        };
+        let silent = (0..self.scenario.servers).filter(is_silent).count() as u32;
+        let turns = turn_to_dial(self.nodes_as_counted()) * silent * u32::from(silent > 1);
+        (self.retry_gap() * (self.scenario.servers as u32 + 1)).max(secs(1)) + turns
+    }
+
+    fn nodes_as_counted(&self) -> u32 {
+        match self.holds_throughout(Entry::AgentKnowsCluster) {
+            true => self.scenario.cluster_size,
+            false => self.scenario.cluster_size.max(ASSUMED_NODES),
+        }
     }
 
     /// With the longest jitter.
     fn retry_gap(&self) -> Duration {
-        let mut nodes = self.scenario.cluster_size;
-        if !self.holds_throughout(Entry::AgentKnowsCluster) {
-            nodes = nodes.max(ASSUMED_NODES);
-        }
+        let nodes = self.nodes_as_counted();
         let gap = secs(4).clamp(secs(nodes.into()) / 750, secs(nodes.into()) / 50);
         gap.max(millis(250)).mul_f64(1.2)
     }
@@ -221,7 +250,7 @@ impl<'a> Period<'a> {
 }
 
 /// For how long after its end a trouble still stands in the way. `None` if it never does.
-fn aftermath(trouble: Trouble) -> Option<Duration> {
+pub fn aftermath(trouble: Trouble) -> Option<Duration> {
     match trouble {
         Trouble::Servers(_, Ailment::Throttles { retry_after }) => Some(retry_after * 21 / 20),
         Trouble::Servers(_, Ailment::Slow(delay)) => Some(delay),

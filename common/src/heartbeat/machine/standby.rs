@@ -1,0 +1,121 @@
+//! Keeps two connections in calm, to two servers where they are known.
+
+use super::Heartbeat;
+use crate::client::limiter::{ASSUMED_NODES, Turn};
+use crate::client::paths::Path;
+use crate::heartbeat::connection::{Connection, Liveness};
+use crate::heartbeat::protocol::Action;
+use crate::time::Uptime;
+
+/// The route, and one that is warm for the first failover.
+pub const IN_CALM: usize = 2;
+/// A server that restarts costs most of the fleet a connection. Spare ones return at this rate,
+const FLEET_SPARE_DIALS_PER_SECOND: u32 = 7;
+/// or as much faster as it takes to be done when a fleet of this size is, after a minute.
+const SPARE_DIALS_SCALE_ABOVE_NODES: u32 = 420;
+const FLEET_FIRST_DIALS_PER_SECOND: u32 = 25;
+
+impl Heartbeat {
+    /// Lower is better. Two connections through a balancer may both lead to one server.
+    fn standing(&self, connection: &Connection) -> (bool, bool, bool) {
+        let path = self.paths.get(&connection.path);
+        (
+            !connection.watch.has_caught_up(self.known_version()),
+            path.is_none(),
+            path.is_none_or(|path| path.is_shared),
+        )
+    }
+
+    fn proven(&self) -> impl Iterator<Item = &Connection> {
+        (self.connections.iter()).filter(|it| Some(it.id) != self.spare)
+    }
+
+    pub(super) fn close_surplus(&mut self, now: Uptime, actions: &mut Vec<Action>) {
+        if self.round.is_some() {
+            return;
+        }
+        // A spare dial is on trial until its watch has shown that its server keeps up.
+        let on_trial = self.spare.and_then(|id| self.index_of(id));
+        let on_trial = on_trial.filter(|index| self.standing(&self.connections[*index]).0);
+        self.spare = on_trial.map(|index| self.connections[index].id);
+        while self.proven().count() > IN_CALM && self.in_flight.next_expiry().is_none() {
+            let worst = self.proven().max_by_key(|it| {
+                let (_, is_gone, is_shared) = self.standing(it);
+                let is_sound = it.is_open() && it.give_up_at.is_none();
+                (!is_sound, !it.watch.is_open(), is_gone, is_shared)
+            });
+            self.close(worst.expect("there are several").id, now, None, actions);
+        }
+    }
+
+    /// Returns when to go on.
+    pub(super) fn dial_standby(
+        &mut self,
+        now: Uptime,
+        actions: &mut Vec<Action>,
+    ) -> Option<Uptime> {
+        if self.round.is_some() {
+            return None;
+        }
+        let is_short = self.proven().count() < IN_CALM;
+        let hangs = match self.spare.and_then(|id| self.index_of(id)) {
+            None => false,
+            // An address behind a firewall must not hold up a second connection that can work.
+            Some(index) => match self.connections[index].liveness(now, &self.round_trip) {
+                Liveness::Silent if is_short && !self.connections[index].is_open() => true,
+                Liveness::Awaited(overdue_at) => return Some(overdue_at),
+                _ => return None,
+            },
+        };
+        let any_is = |flaw: fn((bool, bool, bool)) -> bool| {
+            (self.connections.iter()).any(|it| flaw(self.standing(it)))
+        };
+        let (any_is_gone, any_is_shared) = (any_is(|it| it.1), any_is(|it| it.2));
+        let is_wanted = |path: &Path| match path.is_shared {
+            true => is_short || any_is_gone,
+            false => {
+                let is_unused = self.connections.iter().all(|it| it.path != path.endpoint);
+                is_unused && !hangs && (is_short || any_is_shared)
+            }
+        };
+        let Some((path, free_at)) = self.paths.next_spare(now, is_wanted) else {
+            self.spare_turn = None;
+            return None;
+        };
+        let path = path.endpoint.clone();
+        // The promise needs a second connection, so only a large fleet waits in line for it.
+        let is_first = self.dials == 1 && self.cluster.nodes.is_some_and(|it| it <= ASSUMED_NODES);
+        let turn = match is_first {
+            true => Turn::first(free_at),
+            false => *(self.spare_turn).get_or_insert_with(|| Turn::draw(free_at, &mut self.rng)),
+        };
+        let nodes = self.cluster.nodes.unwrap_or(u32::MAX);
+        let nodes = Some(nodes.min(SPARE_DIALS_SCALE_ABOVE_NODES));
+        let cleared = match self.route_index() {
+            Some(route) => {
+                let due = free_at.max(turn.at(nodes, FLEET_SPARE_DIALS_PER_SECOND));
+                self.clear(
+                    route,
+                    due.max(self.upkeep_from),
+                    self.reserve(),
+                    now,
+                    actions,
+                )
+            }
+            None => {
+                let due = free_at.max(turn.at(self.cluster.nodes, FLEET_FIRST_DIALS_PER_SECOND));
+                let due = due.max(self.spending.free_at(self.allowance(), self.reserve()));
+                (due <= now).then_some(()).ok_or(Some(due))
+            }
+        };
+        if let Err(at) = cleared {
+            return at;
+        }
+        self.dial(&path, now, actions);
+        self.spare_turn = None;
+        if !hangs {
+            self.spare = self.connections.last().map(|it| it.id);
+        }
+        Some(now + self.round_trip.patience() * 2)
+    }
+}
