@@ -216,7 +216,7 @@ impl Paths {
     }
 
     /// No discovered address has ever worked, so a firewall may stand before them all.
-    fn is_unproven(&self, path: &Path) -> bool {
+    pub fn is_unproven(&self, path: &Path) -> bool {
         let mut discovered = self.all.iter().filter(|it| it.source == path.source);
         path.source == PathSource::Discovered && !discovered.any(|it| it.has_worked)
     }

@@ -141,6 +141,17 @@ impl Journal {
         entries.any(|(_, entry)| matches!(entry, Entry::NotReady { .. }))
     }
 
+    /// How many connections the agent has open, or is dialling.
+    pub fn connections_at(&self, when: Time) -> usize {
+        let mut latest_first = self.entries.iter().rev().skip_while(|(at, _)| *at > when);
+        let held = latest_first.find_map(|(_, entry)| match entry {
+            Entry::AgentHolds { connections } => Some(*connections),
+            Entry::AgentStarted => Some(0),
+            _ => None,
+        });
+        held.unwrap_or_default()
+    }
+
     pub fn agent_requests(&self) -> impl Iterator<Item = (Time, Kind)> {
         self.entries.iter().filter_map(|(at, entry)| match entry {
             Entry::AgentSent { request, .. } => Some((*at, *request)),

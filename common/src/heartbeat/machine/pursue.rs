@@ -107,7 +107,10 @@ impl Heartbeat {
         let is_near_last_chance =
             (round.last_chance(goal.deadline)).is_some_and(|at| at < uptime + allowance.window);
         let reserve = RESERVE_FOR_LAST_CHANCE.min(allowance.requests / 2);
-        let free_at = (self.spending).free_at(allowance, reserve * u32::from(is_near_last_chance));
+        // What a read brings is soon outdated, so it waits until the renewal can follow at once.
+        let reserve = (reserve * u32::from(is_near_last_chance))
+            .max(u32::from(goal.kind == RequestKind::Read));
+        let free_at = self.spending.free_at(allowance, reserve);
         if free_at > uptime {
             return Some(free_at);
         }
@@ -146,21 +149,33 @@ impl Heartbeat {
         };
         match (path, longest_idle) {
             (Some((path, at)), _) if longest_idle.is_none_or(|it| is_better(path, at, it)) => {
-                let path = path.endpoint.clone();
-                self.paths.tried(&path, uptime);
-                let outlook = self.outlook(&path, goal, uptime);
-                self.dial(&path, uptime, actions);
-                let has_more =
-                    (self.paths.next_in_round(uptime, |it| self.paths.is_new(it))).is_some();
-                let round = self.round.as_mut()?;
-                round.dialled(uptime, &outlook, &mut self.rng);
-                if is_into_silence {
-                    round.dialled_into_silence(uptime, self.cluster.nodes, has_more, &mut self.rng);
-                }
+                self.dial_in_round(path.clone(), goal, is_into_silence, uptime, actions);
                 None
             }
             (_, Some((index, _))) => self.attempt(index, now, goal, actions),
             (_, None) => None,
+        }
+    }
+
+    fn dial_in_round(
+        &mut self,
+        path: Path,
+        goal: Goal,
+        is_into_silence: bool,
+        now: Uptime,
+        actions: &mut Vec<Action>,
+    ) {
+        self.paths.tried(&path.endpoint, now);
+        let outlook = self.outlook(&path.endpoint, goal, now);
+        self.dial(&path.endpoint, now, actions);
+        let has_more = (self.paths.next_in_round(now, |it| self.paths.is_new(it))).is_some();
+        let Some(round) = &mut self.round else {
+            return;
+        };
+        round.dialled(now, &outlook, &mut self.rng);
+        // A dial that a firewall may drop does not use up the turn.
+        if is_into_silence && !self.paths.is_unproven(&path) {
+            round.dialled_into_silence(now, self.cluster.nodes, has_more, &mut self.rng);
         }
     }
 

@@ -2,10 +2,10 @@
 //! own, so that a mistake in the state machine cannot excuse itself.
 
 mod cover;
-mod informed;
 mod limits;
 mod period;
 mod promise;
+mod ready;
 
 use std::fmt;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use std::time::Duration;
 use holdfast_common::status::Writer;
 
 pub use self::promise::{Stakes, stakes};
-use crate::scenario::Trouble;
+use crate::scenario::{Ailment, Fault, Trouble};
 use crate::{Journal, Scenario, Time, secs};
 
 /// By this long after the last fault, and one turn to dial, the agent has its watches back.
@@ -29,7 +29,7 @@ pub enum Invariant {
     AttemptsAreCapped,
     RetryAfterHolds,
     ConnectionsAreCapped,
-    AgentIsInformed,
+    AgentIsReady,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -60,7 +60,8 @@ impl Invariant {
 pub fn violations(scenario: &Scenario, journal: &Journal) -> Vec<Violation> {
     let mut found = harm(scenario, journal);
     found.extend(promise::is_kept(scenario, journal).err());
-    found.extend(informed::in_time(scenario, journal).err());
+    found.extend(ready::has_a_standby(scenario, journal).err());
+    found.extend(ready::is_informed(scenario, journal).err());
     found
 }
 
@@ -77,22 +78,18 @@ pub fn harm(scenario: &Scenario, journal: &Journal) -> Vec<Violation> {
     verdicts.into_iter().filter_map(Result::err).collect()
 }
 
-/// Whether nothing came between the agent and the servers.
-fn is_untroubled(scenario: &Scenario, from: Time, until: Time) -> bool {
-    let mut faults = scenario.faults.iter();
-    !faults.any(|fault| {
-        let lingers = period::aftermath(fault.trouble).unwrap_or_default();
-        use Trouble::{AgentDown, BalancerForgets, Servers};
-        matches!(
-            fault.trouble,
-            Servers(..) | BalancerForgets | AgentDown { .. }
-        ) && fault.touches(from.saturating_sub(lingers), until)
-    })
+/// Whether the fault came between the agent and the servers at these times.
+fn disturbs(fault: &Fault, from: Time, until: Time) -> bool {
+    let lingers = match fault.trouble {
+        Trouble::Servers(_, Ailment::WatchesLag) => Some(Duration::ZERO),
+        trouble => period::aftermath(trouble),
+    };
+    lingers.is_some_and(|lingers| fault.touches(from.saturating_sub(lingers), until))
 }
 
 fn is_calm(scenario: &Scenario, at: Time) -> bool {
     let since = at.saturating_sub(CALM_AFTER + turn_to_dial(scenario.cluster_size));
-    !scenario.capacity.is_starved() && is_untroubled(scenario, since, at)
+    !scenario.capacity.is_starved() && !scenario.faults.iter().any(|it| disturbs(it, since, at))
 }
 
 /// While every connection is silent, a fleet dials 25 times a second, and not in the first 4 s.

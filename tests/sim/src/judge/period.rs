@@ -6,9 +6,9 @@ use std::time::Duration;
 use holdfast_common::config::{HeartbeatConfig, Mode};
 use holdfast_common::status::Writer;
 
-use super::informed::NEWS_TAKES;
 use super::limits::ASSUMED_NODES;
-use super::{CALM_AFTER, turn_to_dial};
+use super::ready::NEWS_TAKES;
+use super::{CALM_AFTER, disturbs, turn_to_dial};
 use crate::journal::{Entry, Kind, Reply};
 use crate::scenario::{Ailment, Fault, Reach, Trouble};
 use crate::{Journal, Scenario, Time, millis, secs};
@@ -17,6 +17,9 @@ use crate::{Journal, Scenario, Time, millis, secs};
 const SLOWED_FOR: Duration = secs(40);
 /// and for this long after a relapse, or after the second 429 within a minute.
 const THROTTLED_FOR: Duration = secs(5 * 60);
+
+/// Between two attempts, once the deadline that the agent aimed at has passed.
+const LONGEST_GAP: Duration = secs(18);
 
 /// The grace period that begins with one renewal.
 pub struct Period<'a> {
@@ -91,7 +94,10 @@ impl<'a> Period<'a> {
         let mut lately = self.entries(self.from.saturating_sub(secs(10))..self.until);
         let aims_badly =
             lately.any(|entry| entry == Entry::AgentStarted) || self.is_set_back_before(self.until);
-        let handicap = self.turn_round_the_paths() * u32::from(aims_badly);
+        let handicap = match self.was_misdated() {
+            true => self.turn_round_the_paths().max(LONGEST_GAP),
+            false => self.turn_round_the_paths() * u32::from(aims_badly),
+        };
 
         let fits = |outage: Range<Time>, handicap| {
             outage.end.saturating_sub(outage.start) + handicap <= self.ride_through(outage.start)
@@ -103,6 +109,14 @@ impl<'a> Period<'a> {
         };
         let is_calm = outage.start == self.until;
         is_calm || fits(outage, handicap) || (0..self.scenario.servers).any(through_one)
+    }
+
+    /// Whether a fault delayed the renewal or the news of it, so that the agent aims too early.
+    fn was_misdated(&self) -> bool {
+        let write = self.journal.writes[self.renewal];
+        let mut faults = self.scenario.faults.iter();
+        faults.any(|it| disturbs(it, self.from.saturating_sub(CALM_AFTER), self.from))
+            && (self.newest_seen_by(self.from) < self.renewal || write.sent_at + secs(1) < write.at)
     }
 
     fn ride_through(&self, when: Time) -> Duration {
@@ -167,7 +181,13 @@ impl<'a> Period<'a> {
             })
         };
         let silent = (0..self.scenario.servers).filter(is_silent).count() as u32;
-        let turns = turn_to_dial(self.nodes_as_counted()) * silent * u32::from(silent > 1);
+        let mut faults = self.scenario.faults.iter();
+        let since = self.from.saturating_sub(CALM_AFTER);
+        let is_forgotten = faults
+            .any(|it| it.trouble == Trouble::BalancerForgets && it.touches(since, self.until));
+        let silent = silent + u32::from(is_forgotten);
+        let has_standby = silent < 2 && self.journal.connections_at(self.from) > 1;
+        let turns = turn_to_dial(self.nodes_as_counted()) * silent * u32::from(!has_standby);
         (self.retry_gap() * (self.scenario.servers as u32 + 1)).max(secs(1)) + turns
     }
 

@@ -61,6 +61,7 @@ impl World<'_> {
     pub(super) fn kill_agent(&mut self, node: usize, loses_store: bool) {
         if loses_store {
             self.nodes[node].store = Memory::default();
+            self.nodes[node].store_knows_servers = false;
         }
         if self.nodes[node].agent.is_some() {
             self.cancel(node, |_, _| true);
@@ -76,15 +77,10 @@ impl World<'_> {
             );
             let cluster = self.agent(node).machine.cluster();
             self.note_knowledge(node, cluster);
-            if self.agent(node).machine.paths().count() > 1 && self.has_reached_a_server(node) {
+            if self.nodes[node].store_knows_servers {
                 self.note(node, Entry::AgentKnowsServers);
             }
         }
-    }
-
-    fn has_reached_a_server(&self, node: usize) -> bool {
-        let mut entries = self.nodes[node].journal.entries.iter();
-        entries.any(|(_, entry)| *entry == Entry::AgentKnowsServers)
     }
 
     pub(super) fn agent_alarm(&mut self, node: usize) {

@@ -147,6 +147,7 @@ impl World<'_> {
                     link.connection.is_established = true;
                 }
                 if purpose == Purpose::Dial && path != Path::Balancer {
+                    self.nodes[node].store_knows_servers = true;
                     self.note(node, Entry::AgentKnowsServers);
                 }
                 Event::Heard(id)

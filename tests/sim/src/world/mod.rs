@@ -38,6 +38,8 @@ struct Node {
     kubelet: Kubelet,
     agent: Option<Box<Agent>>,
     store: Memory,
+    /// The store lists a server that the agent has reached by its own address.
+    store_knows_servers: bool,
     /// Holdfast's annotation at each of the journal's writes.
     annotations: Vec<Option<Renewal>>,
     health: Health,
@@ -85,6 +87,7 @@ impl<'a> World<'a> {
                 kubelet: Kubelet::resting_until(first_renewal),
                 agent: None,
                 store: Memory::default(),
+                store_knows_servers: false,
                 annotations: Vec::new(),
                 health: Health::default(),
                 journal: Journal::default(),

@@ -1,10 +1,10 @@
-//! The agent learns in time what the promise rests on, so that its ignorance excuses nothing.
+//! The agent is ready in time, so that ignorance or a missing connection excuses nothing for long.
 
 use std::time::Duration;
 
-use super::{Invariant, Violation, is_calm, is_untroubled};
+use super::{Invariant, Violation, disturbs, is_calm};
 use crate::journal::Entry;
-use crate::scenario::Reach;
+use crate::scenario::{Reach, SETTLED};
 use crate::{Journal, Scenario, Time, millis, secs};
 
 /// A watch that works has told of a write by then.
@@ -13,8 +13,25 @@ pub const NEWS_TAKES: Duration = millis(100);
 const SETTLING_TAKES: Duration = secs(30);
 /// Above 1,000 nodes, the dial to a server waits in line.
 const LINE_TAKES: Duration = secs(60);
+/// After a start or a fault.
+const STANDBY_TAKES: Duration = secs(120);
 
-pub fn in_time(scenario: &Scenario, journal: &Journal) -> Result<(), Violation> {
+pub fn has_a_standby(scenario: &Scenario, journal: &Journal) -> Result<(), Violation> {
+    let calm_ends = scenario.faults.iter().map(|fault| fault.from - millis(1));
+    for at in calm_ends
+        .chain([scenario.length])
+        .filter(|_| scenario.agent.is_some())
+    {
+        let since = at.saturating_sub(STANDBY_TAKES);
+        let is_due = since > SETTLED && !scenario.faults.iter().any(|it| disturbs(it, since, at));
+        if is_due && is_calm(scenario, at) && journal.connections_at(at) < 2 {
+            return Invariant::AgentIsReady.broken(at, "no second connection");
+        }
+    }
+    Ok(())
+}
+
+pub fn is_informed(scenario: &Scenario, journal: &Journal) -> Result<(), Violation> {
     let mut starts = (journal.entries.iter()).filter(|(_, entry)| *entry == Entry::AgentStarted);
     let Some(&(first_start, _)) = starts.clone().next() else {
         return Ok(());
@@ -33,7 +50,7 @@ pub fn in_time(scenario: &Scenario, journal: &Journal) -> Result<(), Violation> 
         let is_judged = (first_start + secs(1)..scenario.length).contains(&due);
         if is_judged && newest_seen < index && is_calm(scenario, due) {
             let what = format!("write {index} went unseen in calm");
-            return Invariant::AgentIsInformed.broken(due, what);
+            return Invariant::AgentIsReady.broken(due, what);
         }
     }
     Ok(())
@@ -42,7 +59,8 @@ pub fn in_time(scenario: &Scenario, journal: &Journal) -> Result<(), Violation> 
 fn settles(scenario: &Scenario, journal: &Journal, started: Time) -> Result<(), Violation> {
     let due = started + SETTLING_TAKES + LINE_TAKES * u32::from(scenario.cluster_size > 1000);
     // The fault that kept the agent down ends as it starts.
-    if due > scenario.length || !is_untroubled(scenario, started + millis(101), due) {
+    let mut others = scenario.faults.iter().filter(|it| it.until != started);
+    if due > scenario.length || others.any(|fault| disturbs(fault, started, due)) {
         return Ok(());
     }
     let servers = (scenario.reach == Reach::Direct).then_some(Entry::AgentKnowsServers);
@@ -50,7 +68,7 @@ fn settles(scenario: &Scenario, journal: &Journal, started: Time) -> Result<(), 
     for fact in facts.into_iter().chain(servers) {
         let mut entries = journal.entries.iter();
         if !entries.any(|(at, entry)| (started..=due).contains(at) && *entry == fact) {
-            return Invariant::AgentIsInformed.broken(due, format!("no {fact:?} since the start"));
+            return Invariant::AgentIsReady.broken(due, format!("no {fact:?} since the start"));
         }
     }
     Ok(())
