@@ -1,5 +1,6 @@
 //! Timelines against the state machine. The simulator in `tests/` adds random schedules.
 
+mod connections;
 mod cover;
 mod pace;
 mod paths;

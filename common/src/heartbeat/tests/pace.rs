@@ -1,5 +1,8 @@
 //! Spacing, the caps, and adapting to trouble.
 
+use std::time::Duration;
+
+use jiff::SignedDuration;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -8,12 +11,7 @@ use crate::heartbeat::{Allowance, Cluster, Event, FLEET_REQUESTS_PER_SECOND};
 use crate::status::Pace;
 
 fn in_cluster(config: &str, nodes: u32) -> Rig {
-    let mut rig = Rig::new(config);
-    rig.tell(Event::Surveyed(Cluster {
-        nodes: Some(nodes),
-        minor_version: None,
-    }));
-    rig
+    Rig::settled(config, nodes, &[A, B, C])
 }
 
 #[test]
@@ -60,7 +58,10 @@ fn a_costly_outage_makes_a_write_free_agent_careful_for_a_while() {
     rig.other_servers = Server::Stalled;
     rig.run_until(40.0);
     rig.other_servers = Server::Working;
-    rig.run_in_calm(6);
+    rig.run_in_calm(2);
+    // The servers get time to catch up first.
+    assert_eq!(rig.status().timing.pace, Pace::Configured);
+    rig.run_in_calm(14);
     rig.restart();
     rig.renewals.clear();
     rig.run_in_calm(5);
@@ -75,7 +76,7 @@ fn a_costly_outage_makes_a_write_free_agent_careful_for_a_while() {
 #[test]
 fn one_429_changes_nothing_but_more_drop_the_extra_write_for_a_while() {
     let mut rig = Rig::new("");
-    rig.set(SEED, throttling(1));
+    rig.set(rig.route(), throttling(1));
     rig.run_in_calm(1);
     assert_eq!(rig.status().timing.pace, Pace::Configured);
 
@@ -94,7 +95,7 @@ fn one_429_changes_nothing_but_more_drop_the_extra_write_for_a_while() {
 #[test]
 fn in_the_largest_cluster_a_dead_watch_is_replaced_and_calm_is_silent_again() {
     let mut rig = in_cluster("", 5000);
-    rig.set(SEED, Server::Stalled);
+    rig.set(rig.route(), Server::Stalled);
     rig.run_in_calm(5);
     rig.sent.clear();
     rig.run_in_calm(5);
@@ -122,24 +123,46 @@ fn an_attempt_ends_before_a_servers_queue_would_turn_it_away() {
     }
 }
 
+/// The kubelet's next write takes this long to land.
+fn kubelet_writes_slowly(rig: &mut Rig, seconds: i64) {
+    rig.run_until(rig.seconds() + 10.0 + seconds as f64);
+    rig.kubelet_writes_stamped(rig.now().wall - SignedDuration::from_secs(seconds));
+}
+
 #[test]
-fn one_slow_renewal_changes_nothing_but_two_in_a_row_drop_the_extra_write() {
+fn a_slow_write_drops_the_extra_one_briefly_and_a_relapse_for_longer() {
     let mut rig = Rig::new("");
-    for (is_slow, pace) in [
-        (true, Pace::Configured),
-        (false, Pace::Configured),
-        (true, Pace::Configured),
-        (true, Pace::Throttled),
-    ] {
-        rig.other_servers = if is_slow {
-            Server::Stalled
-        } else {
-            Server::Working
-        };
-        rig.run_until(rig.seconds() + 10.0);
-        rig.other_servers = Server::Working;
-        rig.kubelet_writes();
-        assert_eq!(rig.status().timing.pace, pace);
+    for (at_least, at_most) in [(1, 4), (14, 29)] {
+        kubelet_writes_slowly(&mut rig, 2);
+        rig.run_in_calm(at_least);
+        assert_eq!(rig.status().timing.pace, Pace::Throttled);
+        rig.run_in_calm(at_most - at_least);
+        assert_eq!(rig.status().timing.pace, Pace::Configured);
+    }
+}
+
+#[test]
+fn where_every_write_is_slow_the_kubelets_gets_its_turn() {
+    let mut rig = Rig::new("heartbeat: {rideThrough: 37s}");
+    rig.other_servers = Server::HoldingWrites;
+    (0..2).for_each(|_| kubelet_writes_slowly(&mut rig, 6));
+    rig.sent.clear();
+    (0..5).for_each(|_| kubelet_writes_slowly(&mut rig, 6));
+    assert!(rig.sent.is_empty(), "{:?}", rig.sent);
+    assert_eq!(rig.status().timing.renew_at_age_seconds.0, 23.5);
+}
+
+#[test]
+fn a_lease_of_20_s_gets_the_long_ride_through_with_no_write() {
+    for nodes in [10, 5000] {
+        let mut rig = in_cluster("", nodes);
+        rig.lease_duration = Duration::from_secs(20);
+        for _ in 0..20 {
+            rig.run_until(rig.seconds() + 5.2);
+            rig.kubelet_writes();
+        }
+        assert!(rig.sent.is_empty(), "{:?}", rig.sent);
+        assert_eq!(rig.status().timing.ride_through_seconds.0, 43.0);
     }
 }
 

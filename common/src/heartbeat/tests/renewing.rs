@@ -3,8 +3,9 @@
 use jiff::SignedDuration;
 
 use super::rig::*;
+use crate::client::Job;
 use crate::heartbeat::{Event, Notice, Request};
-use crate::status::{NotRenewing, Readiness};
+use crate::status::{NotRenewing, Pace, Readiness};
 
 #[test]
 fn calm_costs_one_write_per_kubelet_period_and_nothing_else() {
@@ -42,13 +43,10 @@ fn observing_reports_an_outage_and_never_writes() {
 }
 
 #[test]
-fn disabling_stops_everything_and_enabling_starts_again() {
+fn disabling_stops_the_renewals_and_enabling_starts_them_again() {
     let mut rig = Rig::new("heartbeat: {mode: disabled}");
     rig.run_until(20.0);
-    assert_eq!(
-        (rig.sent.len(), rig.watch.clone(), rig.machine.next_wake()),
-        (0, None, None)
-    );
+    assert!(rig.sent.iter().all(|sent| sent.request == Request::Read));
     rig.tell(Event::Configured(Box::default(), Default::default()));
     assert_eq!(rig.renewals, [20.0]);
 }
@@ -105,6 +103,53 @@ fn a_lease_from_a_restored_backup_is_renewed() {
 }
 
 #[test]
+fn after_a_restore_every_watch_starts_again() {
+    let mut rig = Rig::new("");
+    let before = rig.watches.clone();
+    rig.lease.as_mut().unwrap().version = 7;
+    // Their caches still hold what the backup lacks, so they deliver nothing.
+    rig.watches.clear();
+    rig.run_until(10.0);
+    assert_eq!(rig.watches.len(), before.len());
+    assert!(rig.jobs.iter().any(|(_, job)| *job == Job::WatchNode));
+}
+
+#[test]
+fn an_annotation_from_the_far_future_is_ignored_and_reported() {
+    let mut rig = Rig::new("");
+    let annotation = rig.lease.as_mut().unwrap().last_renewal.as_mut().unwrap();
+    annotation.renew_time = "9999-12-30T00:00:00Z".parse().unwrap();
+    rig.run_until(1.0);
+    rig.kubelet_writes();
+    rig.restart();
+    assert!(rig.status().ignored_renewal);
+    rig.run_until(7.0);
+    assert_eq!(rig.renewals, [6.5]);
+    assert_eq!(
+        rig.lease.as_ref().unwrap().renew_time,
+        rig.now().wall - SignedDuration::from_millis(500)
+    );
+    assert!(rig.notices.contains(&Notice::RenewalIgnored));
+}
+
+#[test]
+fn what_the_first_release_stored_opens_whole() {
+    let stored = r#"{"discovered":["10.0.0.7:443"],"cluster":{"nodes":2000,"minorVersion":31},
+        "outages":[],"bootId":"first","holds":[["10.0.0.7:443",100030000000]],
+        "adaptation":{"carefulUntil":100900000000,"throttledUntil":0,"lastThrottledAt":null}}"#;
+    let mut rig = Rig::new("");
+    rig.memory = serde_json::from_str(stored).unwrap();
+    rig.restart();
+    let status = rig.status();
+    assert_eq!(
+        (status.timing.nodes, status.timing.pace),
+        (Some(2000), Pace::Careful)
+    );
+    assert_eq!(status.timing.grace_period_seconds.0, 40.0);
+    assert_eq!(status.paths[1].retry_after_seconds.unwrap().0, 30.0);
+}
+
+#[test]
 fn a_stale_controller_is_reported_and_changes_no_timing() {
     let mut rig = Rig::new("");
     rig.tell(Event::NodeSeen(Readiness::Unknown));
@@ -137,7 +182,6 @@ fn a_restart_while_the_clock_is_behind_does_not_put_off_the_renewal() {
 fn a_late_commit_that_only_a_read_reveals_does_not_shorten_the_reported_silence() {
     let mut rig = Rig::new("");
     rig.other_servers = Server::Stalled;
-    rig.set(SEED, Server::Stalled);
     rig.run_until(40.0);
     rig.commit(&rig.sent[0].request.clone());
     rig.other_servers = Server::Working;

@@ -1,10 +1,11 @@
 //! One agent, one Lease, and servers that answer at once or not at all.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
+use crate::client::{ConnectionId, Job};
 use crate::config::{Config, ConfigFile, Endpoint, Labels};
 use crate::heartbeat::*;
 use crate::retry::FailureClass;
@@ -14,7 +15,11 @@ use crate::time::{BootId, Now, Uptime};
 pub const SEED: &str = "balancer:443";
 pub const A: &str = "10.0.0.1:443";
 pub const B: &str = "10.0.0.2:443";
+pub const C: &str = "10.0.0.3:443";
 const START: Duration = Duration::from_secs(100_000);
+/// Long enough for the largest fleet to have its connections.
+const SETTLING_PERIODS: u32 = 15;
+const PERIOD: Duration = Duration::from_millis(10_400);
 
 pub fn endpoint(address: &str) -> Endpoint {
     Endpoint::try_from(address.to_owned()).unwrap()
@@ -23,7 +28,10 @@ pub fn endpoint(address: &str) -> Endpoint {
 #[derive(Clone, Debug)]
 pub enum Server {
     Working,
+    /// Answers dials and pings, and nothing that needs etcd.
     Stalled,
+    /// Answers nothing at all.
+    Silent,
     /// Serves reads, and holds writes.
     HoldingWrites,
     Failing(Failure),
@@ -52,6 +60,7 @@ pub struct Rig {
     pub boot_id: BootId,
     pub clock_offset: SignedDuration,
     pub lease: Option<Lease>,
+    pub lease_duration: Duration,
     pub kubelet_health: Result<(), String>,
     /// Paths that are not listed behave like `other_servers`.
     pub servers: BTreeMap<Endpoint, Server>,
@@ -62,26 +71,47 @@ pub struct Rig {
     /// When Holdfast's renewals were committed.
     pub renewals: Vec<f64>,
     pub notices: Vec<Notice>,
-    pub watch: Option<Endpoint>,
+    pub dials: Vec<(f64, Endpoint)>,
+    pub jobs: Vec<(f64, Job)>,
+    /// How the next job that is not a watch ends.
+    pub job_failure: Option<Failure>,
+    pub connections: BTreeMap<ConnectionId, Endpoint>,
+    pub watches: BTreeSet<ConnectionId>,
+    selected: ConnectionId,
     uptime: Uptime,
     starts: u64,
 }
 
 impl Rig {
-    /// Starts at 0 s, just after a write by the kubelet, in a cluster of ten nodes.
+    /// A cluster of ten nodes and three servers.
     pub fn new(config: &str) -> Self {
+        Self::settled(config, 10, &[A, B, C])
+    }
+
+    /// Starts at 0 s, just after a write by the kubelet, with an agent that has run for a while.
+    pub fn settled(config: &str, nodes: u32, servers: &[&str]) -> Self {
+        let mut rig = Self::starting(config, nodes, servers);
+        rig.run_in_calm(SETTLING_PERIODS);
+        (rig.sent, rig.renewals, rig.notices) = Default::default();
+        (rig.dials, rig.jobs) = Default::default();
+        rig
+    }
+
+    fn starting(config: &str, nodes: u32, servers: &[&str]) -> Self {
         let config = ConfigFile::parse(config.as_bytes())
             .unwrap()
             .for_node(&Labels::new())
             .0
             .clone();
-        let (boot_id, uptime) = (BootId("first".into()), Uptime::ZERO + START);
+        let boot_id = BootId("first".into());
+        let uptime = Uptime::ZERO + START - PERIOD * SETTLING_PERIODS;
         let mut rig = Self {
             machine: Heartbeat::new(&config, endpoint(SEED), boot_id.clone(), 0, uptime),
             config,
             boot_id,
             clock_offset: SignedDuration::ZERO,
             lease: None,
+            lease_duration: Duration::from_secs(40),
             kubelet_health: Ok(()),
             servers: BTreeMap::new(),
             other_servers: Server::Working,
@@ -90,24 +120,30 @@ impl Rig {
             cancelled: Vec::new(),
             renewals: Vec::new(),
             notices: Vec::new(),
-            watch: None,
+            dials: Vec::new(),
+            jobs: Vec::new(),
+            job_failure: None,
+            connections: BTreeMap::new(),
+            watches: BTreeSet::new(),
+            selected: ConnectionId(0),
             uptime,
             starts: 0,
         };
         rig.kubelet_writes();
         rig.restart();
         rig.tell(Event::Surveyed(Cluster {
-            nodes: Some(10),
+            nodes: Some(nodes),
             minor_version: Some(34),
         }));
-        rig.tell(Event::Discovered(vec![endpoint(A), endpoint(B)]));
-        rig.sent.clear();
+        rig.tell(Event::Discovered(
+            servers.iter().copied().map(endpoint).collect(),
+        ));
         rig
     }
 
     pub fn restart(&mut self) {
         self.starts += 1;
-        self.watch = None;
+        (self.connections, self.watches) = Default::default();
         self.machine = Heartbeat::new(
             &self.config,
             endpoint(SEED),
@@ -133,12 +169,19 @@ impl Rig {
         self.machine.status(self.now())
     }
 
-    pub fn set(&mut self, path: &str, server: Server) {
-        self.servers.insert(endpoint(path), server);
+    pub fn route(&self) -> Endpoint {
+        self.machine.route().unwrap().path
+    }
+
+    pub fn set(&mut self, path: impl ToString, server: Server) {
+        self.servers.insert(endpoint(&path.to_string()), server);
     }
 
     pub fn run_until(&mut self, seconds: f64) {
-        let end = Uptime::ZERO + START + Duration::from_secs_f64(seconds);
+        self.run_to(Uptime::ZERO + START + Duration::from_secs_f64(seconds));
+    }
+
+    fn run_to(&mut self, end: Uptime) {
         while let Some(wake) = self.machine.next_wake().filter(|wake| *wake <= end) {
             assert!(
                 wake > self.uptime,
@@ -153,21 +196,25 @@ impl Rig {
     /// Runs for this many kubelet periods, with the kubelet on time, at its longest jitter.
     pub fn run_in_calm(&mut self, periods: u32) {
         for _ in 0..periods {
-            self.run_until(self.seconds() + 10.4);
+            self.run_to(self.uptime + PERIOD);
             self.kubelet_writes();
         }
     }
 
     pub fn kubelet_writes(&mut self) {
+        self.kubelet_writes_stamped(self.now().wall);
+    }
+
+    pub fn kubelet_writes_stamped(&mut self, renew_time: Timestamp) {
         let last_renewal = self.lease.take().and_then(|lease| lease.last_renewal);
         let lease = Lease {
             version: self.version_now(),
-            renew_time: self.now().wall,
-            duration: Duration::from_secs(40),
+            renew_time,
+            duration: self.lease_duration,
             last_renewal,
         };
         self.lease = Some(lease);
-        if let Some(event) = self.watch_event() {
+        for event in self.watch_events() {
             self.tell(event);
         }
     }
@@ -214,19 +261,47 @@ impl Rig {
             .clone()
     }
 
-    fn watch_event(&self) -> Option<Event> {
-        let works = matches!(
-            self.server(self.watch.as_ref()?),
-            Server::Working | Server::HoldingWrites
-        );
-        self.lease
-            .clone()
-            .filter(|_| works)
-            .map(|lease| Event::Watched(Some(lease)))
+    fn watch_event(&self, id: ConnectionId) -> Option<Event> {
+        let server = self.server(&self.connections[&id]);
+        let works = matches!(server, Server::Working | Server::HoldingWrites);
+        let lease = self.lease.clone().filter(|_| works)?;
+        Some(Event::WatchedOn(id, Some(lease)))
+    }
+
+    fn watch_events(&self) -> Vec<Event> {
+        let watches = self.watches.iter();
+        watches.filter_map(|id| self.watch_event(*id)).collect()
+    }
+
+    fn pong(&self, id: ConnectionId) -> Vec<Event> {
+        match self.server(&self.connections[&id]) {
+            Server::Silent => Vec::new(),
+            _ => vec![Event::Heard(id)],
+        }
     }
 
     fn carry_out(&mut self, action: Action) -> Vec<Event> {
         match action {
+            Action::Dial {
+                connection, path, ..
+            } => {
+                self.dials.push((self.seconds(), path.clone()));
+                self.connections.insert(connection, path);
+                return self.pong(connection);
+            }
+            Action::Ping(id) => return self.pong(id),
+            Action::Close(id) => {
+                self.connections.remove(&id);
+                self.watches.remove(&id);
+            }
+            Action::Select(id) => self.selected = id,
+            Action::Start(job) => {
+                self.jobs.push((self.seconds(), job));
+                if !job.is_watch() {
+                    return vec![Event::JobEnded(job, self.job_failure.take())];
+                }
+            }
+            Action::Stop(_) => {}
             Action::Send {
                 attempt,
                 path,
@@ -240,7 +315,8 @@ impl Rig {
                     request: request.clone(),
                 });
                 let outcome = match (self.server(&path), &request) {
-                    (Server::Stalled, _) | (Server::HoldingWrites, Request::Renew { .. }) => {
+                    (Server::Stalled | Server::Silent, _)
+                    | (Server::HoldingWrites, Request::Renew { .. }) => {
                         return Vec::new();
                     }
                     (Server::Failing(failure), _) => Outcome::Failed(failure),
@@ -250,20 +326,19 @@ impl Rig {
                     (&request, &outcome),
                     (Request::Renew { .. }, Outcome::Lease(_))
                 );
-                let watched = self.watch_event().filter(|_| was_written);
+                let watched = self.watch_events().into_iter().filter(|_| was_written);
                 return watched
-                    .into_iter()
                     .chain([Event::Replied { attempt, outcome }])
                     .collect();
             }
             Action::CheckKubelet => {
                 return vec![Event::KubeletChecked(self.kubelet_health.clone())];
             }
-            Action::Watch { path, .. } => {
-                self.watch = Some(path);
-                return self.watch_event().into_iter().collect();
+            Action::Watch { .. } => {
+                self.watches.insert(self.selected);
+                return Vec::from_iter(self.watch_event(self.selected));
             }
-            Action::StopWatching => self.watch = None,
+            Action::StopWatching => drop(self.watches.remove(&self.selected)),
             Action::Cancel(attempt) => self.cancelled.push(attempt),
             Action::Remember(memory) => self.memory = *memory,
             Action::Report(notice) => self.notices.push(notice),
