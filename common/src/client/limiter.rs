@@ -100,6 +100,10 @@ impl Turn {
         Duration::from_secs(nodes.unwrap_or(ASSUMED_NODES).into()) / per_second
     }
 
+    pub fn starts(self) -> Uptime {
+        self.from
+    }
+
     pub fn at(self, nodes: Option<u32>, per_second: u32) -> Uptime {
         self.from + Self::line(nodes, per_second).mul_f64(self.place)
     }

@@ -45,6 +45,8 @@ fn each_invariant_fails_when_its_rule_is_broken() {
         (Sabotage::HideClusterSize, Invariant::RateIsCapped),
         (Sabotage::IgnoreCancel, Invariant::AttemptsAreCapped),
         (Sabotage::HideRetryAfter, Invariant::RetryAfterHolds),
+        (Sabotage::IgnoreClose, Invariant::ConnectionsAreCapped),
+        (Sabotage::MuteWatches, Invariant::AgentIsReady),
     ] {
         let sabotaged = |scenario: &mut Scenario| scenario.sabotage = Some(sabotage);
         assert!(breaks(invariant, sabotaged), "{sabotage:?} goes unnoticed");

@@ -83,6 +83,8 @@ impl Heartbeat {
             return None;
         };
         let path = path.endpoint.clone();
+        // That turn was for a path that must wait longer than this one.
+        self.spare_turn.take_if(|turn| turn.starts() > free_at);
         // The promise needs a second connection, so only a large fleet waits in line for it.
         let is_first = self.dials == 1 && self.cluster.nodes.is_some_and(|it| it <= ASSUMED_NODES);
         let turn = match is_first {

@@ -107,7 +107,7 @@ impl<'a> Period<'a> {
             let outage = self.outage(|fault| self.blocks(fault, server));
             fits(outage, handicap + self.turn_round_the_paths())
         };
-        let is_calm = outage.start == self.until;
+        let is_calm = outage.start == self.until && !self.was_misdated();
         is_calm || fits(outage, handicap) || (0..self.scenario.servers).any(through_one)
     }
 
