@@ -18,6 +18,7 @@ const BLIND_GAP: Duration = Duration::from_secs(1);
 const LONGEST_GAP: Duration = Duration::from_secs(15);
 /// When every connection is silent, the servers may be frozen, and would wake to each handshake.
 const FLEET_DIALS_INTO_SILENCE_PER_SECOND: u32 = 25;
+const EARLY_TURNS_WITHIN: Duration = Duration::from_secs(8);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Deadline {
@@ -126,6 +127,12 @@ impl Round {
             Some(_) => turn.max(self.spared_until),
             None => (turn + line.min(OPENING)).max(self.spared_until),
         }
+    }
+
+    /// Whether this agent is among the 200 or so of a fleet whose first turn comes early.
+    pub fn has_an_early_turn(&self, nodes: Option<u32>) -> bool {
+        let turn = (self.silence_turn).at(nodes, FLEET_DIALS_INTO_SILENCE_PER_SECOND);
+        self.has_dialled_into_silence || turn <= self.started + EARLY_TURNS_WITHIN
     }
 
     /// A server that answers late is alive, and another handshake would only add to its queue.

@@ -130,12 +130,8 @@ impl Heartbeat {
             return Some(round.next);
         }
 
-        // An address that never worked may drop its packets, and then a dial costs no server a thing.
-        let has_worked = |it: &Connection| self.paths.get(&it.path).is_some_and(Path::has_worked);
-        let is_into_silence = self.connections.iter().any(has_worked)
-            && (self.connections.iter()).all(|it| self.is_unresponsive(it, uptime));
-        let turn = round.dial_into_silence_at(self.cluster.nodes);
-        if is_into_silence && turn > uptime {
+        let silence_turn = self.turn_to_dial_into_silence(round, goal, uptime);
+        if let Some(turn) = silence_turn.filter(|turn| *turn > uptime) {
             return Some(turn);
         }
         let path = (self.paths).next_in_round(uptime, |path| self.dial_may_help(path, uptime));
@@ -149,12 +145,27 @@ impl Heartbeat {
         };
         match (path, longest_idle) {
             (Some((path, at)), _) if longest_idle.is_none_or(|it| is_better(path, at, it)) => {
-                self.dial_in_round(path.clone(), goal, is_into_silence, uptime, actions);
+                self.dial_in_round(path.clone(), goal, silence_turn.is_some(), uptime, actions);
                 None
             }
             (_, Some((index, _))) => self.attempt(index, now, goal, actions),
             (_, None) => None,
         }
+    }
+
+    /// `None` unless every connection is unresponsive, so that the servers may be frozen.
+    fn turn_to_dial_into_silence(&self, round: &Round, goal: Goal, now: Uptime) -> Option<Uptime> {
+        // An address that never worked may drop its packets, and then a dial costs no server a thing.
+        let has_worked = |it: &Connection| self.paths.get(&it.path).is_some_and(Path::has_worked);
+        let is_silence = self.connections.iter().any(has_worked)
+            && (self.connections.iter()).all(|it| self.is_unresponsive(it, now));
+        let turn = round.dial_into_silence_at(self.cluster.nodes);
+        // Two that fell silent at once point to the servers. A whole fleet's handshakes would then
+        // delay the answers to its pings, and so bring on the dials of the last chance too.
+        let has_standby = self.connections.iter().filter(|it| it.is_open()).count() > 1;
+        let last_chance = (round.last_chance(goal.deadline))
+            .filter(|_| has_standby && !round.has_an_early_turn(self.cluster.nodes));
+        is_silence.then_some(last_chance.unwrap_or(turn))
     }
 
     fn dial_in_round(

@@ -187,6 +187,10 @@ impl<'a> Period<'a> {
             .any(|it| it.trouble == Trouble::BalancerForgets && it.touches(since, self.until));
         let silent = silent + u32::from(is_forgotten);
         let has_standby = silent < 2 && self.journal.connections_at(self.from) > 1;
+        // Above 200 nodes, two silent connections earn one dial, at the last chance.
+        if silent > 1 && self.nodes_as_counted() > 200 {
+            return self.scenario.grace;
+        }
         let turns = turn_to_dial(self.nodes_as_counted()) * silent * u32::from(!has_standby);
         (self.retry_gap() * (self.scenario.servers as u32 + 1)).max(secs(1)) + turns
     }
