@@ -65,7 +65,6 @@ struct Run {
 struct State {
     run: Option<Run>,
     next: Option<Turn>,
-    has_run: bool,
     not_before: Uptime,
     reopen: Reopen,
     retry: Backoff,
@@ -79,7 +78,6 @@ impl Jobs {
         Self(Job::ALL.map(|job| State {
             run: None,
             next: (!matches!(job, Job::ReadNode | Job::PostEvent)).then_some(Turn::first(now)),
-            has_run: false,
             not_before: Uptime::ZERO,
             reopen: Reopen::new(Duration::from_secs(60)),
             retry: Backoff::new(Duration::from_secs(10), SURVEY_EVERY),
@@ -105,10 +103,6 @@ impl Jobs {
         self.0[job as usize].run.map(|run| run.connection)
     }
 
-    pub fn has_run(&self, job: Job) -> bool {
-        self.0[job as usize].has_run
-    }
-
     pub fn due_at(&self, job: Job, nodes: Option<u32>) -> Option<Uptime> {
         let state = &self.0[job as usize];
         let turn = state.next?.at(nodes, job.fleet_per_second());
@@ -122,7 +116,7 @@ impl Jobs {
             since: now,
             until: now + CALL_TIMEOUT,
         };
-        (state.run, state.has_run) = (Some(run), true);
+        state.run = Some(run);
         state.next = job
             .is_watch()
             .then(|| Turn::first(now + WATCH_LIFETIME + up_to(WATCH_LIFETIME / 5, rng)));

@@ -13,7 +13,7 @@ use crate::time::Uptime;
 pub const FLEET_REQUESTS_PER_SECOND: u32 = 2000;
 /// Attempts that get no answer pile up in slow servers, and control planes are sized for their
 /// clusters. So retries stay within 2.5 times what the kubelets send in calm.
-const USUAL_RETRY_GAP: Duration = Duration::from_secs(4);
+pub const USUAL_RETRY_GAP: Duration = Duration::from_secs(4);
 /// A small fleet may retry faster, up to this, and a large one must retry slower.
 const FLEET_RETRIES_PER_SECOND: RangeInclusive<u32> = 50..=750;
 /// Until it has counted, an agent takes the largest cluster that still gets the default pace.

@@ -33,6 +33,11 @@ impl RoundTrip {
         (self.usual() * 2).max(LEAST_PATIENCE)
     }
 
+    /// A request was answered in this time. The first handshake may have waited out an outage.
+    pub fn is_at_most(&mut self, took: Duration) {
+        self.usual = self.usual.map(|usual| usual.min(took));
+    }
+
     /// Returns whether that was prompt.
     pub fn measured(&mut self, now: Uptime, took: Duration) -> bool {
         let usual = *self.usual.get_or_insert(took);

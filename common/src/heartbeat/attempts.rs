@@ -78,11 +78,14 @@ impl InFlight {
         Some(self.attempts.remove(index))
     }
 
-    /// Takes an attempt that has run out of time, or the oldest while there are more than `most`.
-    pub fn take_spent(&mut self, now: Uptime, most: usize) -> Option<Attempt> {
-        let too_many = self.attempts.len() > most;
+    pub fn take_expired(&mut self, now: Uptime) -> Option<Attempt> {
         self.take(|attempt| attempt.expires_at <= now)
-            .or_else(|| self.take(|_| too_many))
+    }
+
+    /// Takes the oldest while there are more than `most`, or the oldest but one.
+    pub fn take_surplus(&mut self, most: usize, keep_oldest: bool) -> Option<Attempt> {
+        let index = usize::from(keep_oldest && self.attempts.len() > 1);
+        (self.attempts.len() > most).then(|| self.attempts.remove(index))
     }
 
     /// The Lease has moved on.

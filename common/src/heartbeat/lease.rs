@@ -65,6 +65,8 @@ pub struct Tracked {
     /// The annotation is dated too far ahead to be believed.
     pub ignores_renewal: bool,
     pub written_at: Uptime,
+    /// The latest time of a write that was not a guess.
+    dated_at: Uptime,
 }
 
 impl Tracked {
@@ -94,17 +96,21 @@ impl Tracked {
         // The kubelet stamps the Lease from this node's clock, just before it sends it. So the
         // stamp dates a write even if news of it came late. One from the future dates nothing:
         // found at the start, it is taken to be overdue.
-        let stamp_age = Duration::try_from(now.wall.duration_since(lease.renew_time))
-            .unwrap_or(before.map_or(kubelet_period * 6 / 5, |_| Duration::ZERO));
+        let stamp_age = Duration::try_from(now.wall.duration_since(lease.renew_time)).ok();
+        let is_a_guess = stamp_age.is_none() && own_from_this_boot.is_none();
+        let stamp_age =
+            stamp_age.unwrap_or(before.map_or(kubelet_period * 6 / 5, |_| Duration::ZERO));
+        let dated_before = before.map_or(Uptime::ZERO, |before| before.dated_at);
         let written_at = own_from_this_boot
             .map_or(now.uptime - stamp_age, |own| own.sent_at)
-            .max(before.map_or(Uptime::ZERO, |before| before.raised_at));
+            .max(dated_before);
 
         let highest_before =
             (before.map(|before| before.highest)).max(last_renewal.map(|it| it.renew_time));
         let raised_at = match before {
             Some(before) if lease.renew_time <= before.highest => before.raised_at,
-            _ => written_at,
+            Some(before) => written_at.max(before.raised_at),
+            None => written_at,
         };
         let (writer, kubelet_renew_time, kubelet_wrote_at) = match own {
             Some(own) => (
@@ -136,6 +142,7 @@ impl Tracked {
             kubelet_latency: before.map_or(Duration::ZERO, |before| before.kubelet_latency),
             ignores_renewal,
             written_at,
+            dated_at: if is_a_guess { dated_before } else { written_at },
         }
     }
 

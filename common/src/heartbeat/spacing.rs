@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::client::limiter::Turn;
+use crate::client::limiter::{Turn, USUAL_RETRY_GAP};
 use crate::config::HeartbeatConfig;
 use crate::retry::{FailureClass, up_to};
 use crate::time::Uptime;
@@ -140,6 +140,10 @@ impl Round {
         self.spared_until = self.spared_until.max(until);
     }
 
+    pub fn server_has_caught_up(&mut self) {
+        self.spared_until = self.started;
+    }
+
     /// Each agent has a turn for each server that it has not tried. After that, turns are rare.
     pub fn dialled_into_silence(
         &mut self,
@@ -196,7 +200,11 @@ impl Round {
         // when the outage ends.
         let last_but_one = last_chance - outlook.shortest_gap;
         let has_room = now + outlook.shortest_gap <= last_but_one;
-        if attempts_hang && has_room && self.next + outlook.shortest_gap > last_but_one {
+        // In the largest fleets the one before that is left out, so that a server's queue holds
+        // only the nodes that are near their deadline.
+        let clear_for =
+            outlook.shortest_gap * (1 + u32::from(outlook.shortest_gap > USUAL_RETRY_GAP));
+        if attempts_hang && has_room && self.next + clear_for > last_but_one {
             self.next = last_but_one;
         }
         // Skip an attempt that would come too close before the last chance.

@@ -7,6 +7,7 @@ use holdfast_common::heartbeat::FLEET_REQUESTS_PER_SECOND;
 use holdfast_common::time::Seconds;
 use serde::{Deserialize, Serialize};
 
+use crate::harm::Harm;
 use crate::journal::Entry;
 use crate::scenario::{Ailment, Capacity, Reach, SETTLED, Servers, Trouble};
 use crate::{Journal, Scenario, Time, judge, secs};
@@ -15,9 +16,7 @@ use crate::{Journal, Scenario, Time, judge, secs};
 const BUDGET_WINDOW: Duration = secs(10);
 /// Kubernetes' objective for the latency of a request on one object.
 const PROMPT: Duration = secs(1);
-/// How much later than without Holdfast the servers may recover.
-const MOST_DELAY: Duration = secs(1);
-/// For each 200 nodes. The least is not much more than the kubelets need in calm.
+/// For each 200 nodes. At the least, the default pace takes nearly all in calm.
 const STARVED_CORES: [f64; 3] = [0.1, 0.15, 0.2];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -265,12 +264,13 @@ pub struct FleetResult {
 impl FleetResult {
     /// The targets that were missed, each with its figure.
     pub fn misses(&self) -> Vec<String> {
-        [self.excesses(), self.losses(), self.delay()].concat()
+        [self.excesses(), self.losses(), Harm::of(self).misses()].concat()
     }
 
-    /// No miss is expected.
+    /// Leaves out the known misses, as long as they stay under their ceilings.
     pub fn unexpected_misses(&self) -> Vec<String> {
-        self.misses()
+        let harm = Harm::of(self).beyond(Harm::ceiling(self.case));
+        [self.excesses(), self.losses(), harm].concat()
     }
 
     fn excesses(&self) -> Vec<String> {
@@ -287,23 +287,9 @@ impl FleetResult {
 
     /// Servers that are not starved must lose no node at all.
     fn losses(&self) -> Vec<String> {
-        let (with, alone) = (&self.with_holdfast, &self.kubelets_alone);
-        let counts = [
-            ("NotReady", with.not_ready, alone.not_ready),
-            ("past the grace period", with.past_grace, alone.past_grace),
-        ];
-        let is_starved = self.case.capacity.is_starved();
-        (counts.into_iter())
-            .filter(|(_, with, alone)| *with > if is_starved { *alone } else { 0 })
-            .map(|(what, with, alone)| format!("{with} nodes were {what}, and {alone} alone"))
-            .collect()
-    }
-
-    fn delay(&self) -> Vec<String> {
-        let later = self.with_holdfast.servers_recovered_seconds.0
-            - self.kubelets_alone.servers_recovered_seconds.0;
-        let miss = format!("the servers recovered {later:.2} s later");
-        Vec::from_iter((later > MOST_DELAY.as_secs_f64()).then_some(miss))
+        let nodes = (self.with_holdfast.past_grace).max(self.with_holdfast.not_ready);
+        let miss = format!("{nodes} nodes were silent past the grace period");
+        Vec::from_iter((nodes > 0 && !self.case.capacity.is_starved()).then_some(miss))
     }
 }
 

@@ -10,6 +10,7 @@ pub mod chaos;
 pub mod drain;
 pub mod failover;
 pub mod fleet;
+pub mod harm;
 pub mod journal;
 pub mod judge;
 pub mod scenario;

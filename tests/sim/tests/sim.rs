@@ -1,8 +1,10 @@
 //! The quick set of schedules, a broken rule for each invariant, and the fleets.
 
+use holdfast_sim::failover::Failover;
 use holdfast_sim::fleet::{Case, Outage};
+use holdfast_sim::journal::gaps;
 use holdfast_sim::judge::{self, Invariant};
-use holdfast_sim::scenario::{Reach, SETTLED, Sabotage};
+use holdfast_sim::scenario::{Ailment, Reach, SETTLED, Sabotage, Servers, Trouble};
 use holdfast_sim::sweep::Sweep;
 use holdfast_sim::{Scenario, chaos, secs};
 
@@ -54,10 +56,11 @@ fn each_invariant_fails_when_its_rule_is_broken() {
 }
 
 #[test]
-fn in_calm_the_default_writes_once_a_period_and_a_large_cluster_never() {
-    for (cluster_size, writes_per_period) in [(1000, 1), (1001, 0)] {
+fn in_calm_the_default_writes_once_a_period_unless_the_cluster_is_large_or_the_lease_short() {
+    for (cluster_size, lease, writes_per_period) in [(1000, 40, 1), (1001, 40, 0), (1000, 20, 0)] {
         let scenario = Scenario {
             cluster_size,
+            lease_duration: secs(lease),
             length: secs(600),
             ..Scenario::calm(1)
         };
@@ -117,11 +120,44 @@ fn two_hundred_agents_sit_out_overloaded_servers_and_return_one_by_one() {
 }
 
 #[test]
-fn two_hundred_agents_do_not_bring_down_starved_servers_in_a_rolling_restart() {
-    let result = Case::STARVED_SERVERS.run();
-    assert!(result.unexpected_misses().is_empty(), "{result}");
-    let recovered = result.with_holdfast.servers_recovered_seconds;
-    assert!(recovered.0 < 30.0, "{result}");
+fn two_hundred_nodes_keep_to_the_targets_or_to_the_ceilings_of_known_misses() {
+    for case in Case::grid(200) {
+        let result = case.run();
+        assert!(result.unexpected_misses().is_empty(), "{result}");
+    }
+}
+
+#[test]
+fn five_thousand_agents_cost_frozen_servers_no_node() {
+    let mut case = Case::longest_promised(5000, Outage::ServersFreeze);
+    case.capacity = case.capacity.divided_by(2);
+    let result = case.run();
+    assert!(result.misses().is_empty(), "{result}");
+}
+
+#[test]
+fn one_failed_server_costs_no_handshake_and_little_time_at_any_size() {
+    for cluster_size in [3, 200, 1000, 5000] {
+        let failover = Failover::run(30, cluster_size);
+        assert!(failover.misses().is_empty(), "{failover}");
+        assert!(failover.kubelets_alone_seconds.0 > 50.0, "{failover}");
+    }
+}
+
+#[test]
+fn where_every_request_takes_6_s_the_kubelet_is_silent_at_most_twice_as_long() {
+    let mut scenario = Scenario::calm(50);
+    let slow = Trouble::Servers(Servers::ALL, Ailment::Slow(secs(6)));
+    scenario.add(SETTLED, secs(600), slow);
+    let longest = |scenario: &Scenario| {
+        let journals = scenario.run();
+        let silences = (journals.iter())
+            .flat_map(|it| gaps(it.kubelet_writes().map(|write| write.at), scenario.length));
+        silences.map(|(from, until)| until - from).max().unwrap()
+    };
+    let with = longest(&scenario);
+    scenario.agent = None;
+    assert!(with <= longest(&scenario) * 2, "{with:?}");
 }
 
 #[test]

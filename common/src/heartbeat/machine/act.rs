@@ -44,7 +44,11 @@ impl Heartbeat {
         most: usize,
         actions: &mut Vec<Action>,
     ) {
-        while let Some(attempt) = self.in_flight.take_spent(now, most) {
+        // When etcd returns, the oldest is nearest to the head of a server's queue.
+        let keep_oldest = (self.round.as_ref()).is_some_and(|it| it.is_at_last_chance(now));
+        while let Some(attempt) = (self.in_flight.take_expired(now))
+            .or_else(|| self.in_flight.take_surplus(most, keep_oldest))
+        {
             actions.push(Action::Cancel(attempt.id));
             let why = no_answer_in(now.since(attempt.sent_at));
             if self.round.is_some() {

@@ -104,6 +104,9 @@ impl Heartbeat {
         if let Some(path) = self.paths.get_mut(&connection.path) {
             path.connected();
         }
+        if let Some(round) = self.round.as_mut().filter(|_| was_prompt) {
+            round.server_has_caught_up();
+        }
         if !was_prompt && !was_shown_up {
             self.put_off_upkeep(now);
             if let Some(round) = &mut self.round {

@@ -167,6 +167,8 @@ impl Heartbeat {
         outcome: Outcome,
         actions: &mut Vec<Action>,
     ) {
+        self.round_trip
+            .is_at_most(now.uptime.since(attempt.sent_at));
         let nothing_newer_known =
             self.lease.as_ref().map(|lease| lease.version) == attempt.known_version;
         let result = match (outcome, attempt.kind()) {
@@ -242,9 +244,12 @@ impl Heartbeat {
             .is_none_or(|before| before.renew_time != tracked.renew_time)
         {
             // A write that was sent while nothing got through may have waited in a server until now.
-            let may_have_waited =
-                (self.round.as_ref()).is_some_and(|round| round.started <= tracked.raised_at);
-            let landed_at = if source != Source::Read || may_have_waited {
+            // A round that took only its few round trips was never held up.
+            let may_have_waited = self.round.as_ref().is_some_and(|round| {
+                round.started <= tracked.raised_at
+                    && now.uptime.since(round.started) > SLOW_WRITE + self.round_trip.usual() * 6
+            });
+            let landed_at = if source == Source::Live || may_have_waited {
                 now.uptime
             } else {
                 tracked.raised_at

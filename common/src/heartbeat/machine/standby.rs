@@ -38,11 +38,22 @@ impl Heartbeat {
         let on_trial = self.spare.and_then(|id| self.index_of(id));
         let on_trial = on_trial.filter(|index| self.standing(&self.connections[*index]).0);
         self.spare = on_trial.map(|index| self.connections[index].id);
-        while self.proven().count() > IN_CALM && self.in_flight.next_expiry().is_none() {
+        // Until a watch has caught up, the ones to keep may be the dead ones.
+        let any_keeps_up = self.connections.iter().any(|it| !self.standing(it).0);
+        while any_keeps_up
+            && self.proven().count() > IN_CALM
+            && self.in_flight.next_expiry().is_none()
+        {
             let worst = self.proven().max_by_key(|it| {
-                let (_, is_gone, is_shared) = self.standing(it);
+                let (is_behind, is_gone, is_shared) = self.standing(it);
                 let is_sound = it.is_open() && it.give_up_at.is_none();
-                (!is_sound, !it.watch.is_open(), is_gone, is_shared)
+                (
+                    !is_sound,
+                    is_behind,
+                    !it.watch.is_open(),
+                    is_gone,
+                    is_shared,
+                )
             });
             self.close(worst.expect("there are several").id, now, None, actions);
         }
@@ -82,7 +93,7 @@ impl Heartbeat {
             self.spare_turn = None;
             return None;
         };
-        let path = path.endpoint.clone();
+        let (is_unproven, path) = (self.paths.is_unproven(path), path.endpoint.clone());
         // That turn was for a path that must wait longer than this one.
         self.spare_turn.take_if(|turn| turn.starts() > free_at);
         // The promise needs a second connection, so only a large fleet waits in line for it.
@@ -114,7 +125,8 @@ impl Heartbeat {
             return at;
         }
         self.dial(&path, now, actions);
-        self.spare_turn = None;
+        // A dial that a firewall may drop does not use up the turn.
+        self.spare_turn = Some(turn).filter(|_| is_unproven && is_short);
         if !hangs {
             self.spare = self.connections.last().map(|it| it.id);
         }

@@ -114,7 +114,7 @@ impl Heartbeat {
                 // An agent that starts in an outage needs the servers' addresses. And a fault that
                 // keeps only the Lease from being written must not stop drains for good.
                 let after_round = (self.round.as_ref())
-                    .filter(|_| self.jobs.has_run(job) || !job.is_watch())
+                    .filter(|_| job != Job::WatchServers || !self.paths.discovered.is_empty())
                     .map(|round| round.started + self.timing(now).grace);
                 let after_rest = (job != Job::CountNodes).then_some(self.upkeep_from);
                 let due = due.max(after_round.max(after_rest).unwrap_or_default());

@@ -16,7 +16,7 @@ pub use self::promise::{Stakes, stakes};
 use crate::scenario::{Ailment, Fault, Trouble};
 use crate::{Journal, Scenario, Time, secs};
 
-/// By this long after the last fault, and one turn to dial, the agent has its watches back.
+/// By this long after the last fault, or a longer grace period, and one turn to dial, the agent has its watches back.
 const CALM_AFTER: Duration = secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -88,7 +88,10 @@ fn disturbs(fault: &Fault, from: Time, until: Time) -> bool {
 }
 
 fn is_calm(scenario: &Scenario, at: Time) -> bool {
-    let since = at.saturating_sub(CALM_AFTER + turn_to_dial(scenario.cluster_size));
+    let loses_store = |it: &Fault| it.trouble == Trouble::AgentDown { loses_store: true };
+    let assumed = limits::ASSUMED_NODES * u32::from(scenario.faults.iter().any(loses_store));
+    let wait = CALM_AFTER.max(scenario.grace) + turn_to_dial(scenario.cluster_size.max(assumed));
+    let since = at.saturating_sub(wait);
     !scenario.capacity.is_starved() && !scenario.faults.iter().any(|it| disturbs(it, since, at))
 }
 

@@ -8,7 +8,7 @@ use holdfast_common::status::Writer;
 
 use super::limits::ASSUMED_NODES;
 use super::ready::NEWS_TAKES;
-use super::{CALM_AFTER, disturbs, turn_to_dial};
+use super::{CALM_AFTER, is_calm, turn_to_dial};
 use crate::journal::{Entry, Kind, Reply};
 use crate::scenario::{Ailment, Fault, Reach, Trouble};
 use crate::{Journal, Scenario, Time, millis, secs};
@@ -107,15 +107,20 @@ impl<'a> Period<'a> {
             let outage = self.outage(|fault| self.blocks(fault, server));
             fits(outage, handicap + self.turn_round_the_paths())
         };
-        let is_calm = outage.start == self.until && !self.was_misdated();
-        is_calm || fits(outage, handicap) || (0..self.scenario.servers).any(through_one)
+        match self.was_misdated() {
+            true => fits(outage, handicap),
+            false => {
+                outage.start == self.until
+                    || fits(outage, handicap)
+                    || (0..self.scenario.servers).any(through_one)
+            }
+        }
     }
 
     /// Whether a fault delayed the renewal or the news of it, so that the agent aims too early.
     fn was_misdated(&self) -> bool {
         let write = self.journal.writes[self.renewal];
-        let mut faults = self.scenario.faults.iter();
-        faults.any(|it| disturbs(it, self.from.saturating_sub(CALM_AFTER), self.from))
+        !is_calm(self.scenario, self.from)
             && (self.newest_seen_by(self.from) < self.renewal || write.sent_at + secs(1) < write.at)
     }
 
@@ -182,11 +187,18 @@ impl<'a> Period<'a> {
         };
         let silent = (0..self.scenario.servers).filter(is_silent).count() as u32;
         let mut faults = self.scenario.faults.iter();
-        let since = self.from.saturating_sub(CALM_AFTER);
+        let since = if is_calm(self.scenario, self.from) {
+            self.from
+        } else {
+            Time::ZERO
+        };
         let is_forgotten = faults
             .any(|it| it.trouble == Trouble::BalancerForgets && it.touches(since, self.until));
         let silent = silent + u32::from(is_forgotten);
-        let has_standby = silent < 2 && self.journal.connections_at(self.from) > 1;
+        let has_standby = silent < 2
+            && self.journal.connections_at(self.from) > 1
+            && !self.agent_restarts()
+            && !self.was_misdated();
         // Above 200 nodes, two silent connections earn one dial, at the last chance.
         if silent > 1 && self.nodes_as_counted() > 200 {
             return self.scenario.grace;

@@ -13,7 +13,7 @@ pub const NEWS_TAKES: Duration = millis(100);
 const SETTLING_TAKES: Duration = secs(30);
 /// Above 1,000 nodes, the dial to a server waits in line.
 const LINE_TAKES: Duration = secs(60);
-/// After a start or a fault.
+/// From when calm begins.
 const STANDBY_TAKES: Duration = secs(120);
 
 pub fn has_a_standby(scenario: &Scenario, journal: &Journal) -> Result<(), Violation> {
@@ -24,7 +24,7 @@ pub fn has_a_standby(scenario: &Scenario, journal: &Journal) -> Result<(), Viola
     {
         let since = at.saturating_sub(STANDBY_TAKES);
         let is_due = since > SETTLED && !scenario.faults.iter().any(|it| disturbs(it, since, at));
-        if is_due && is_calm(scenario, at) && journal.connections_at(at) < 2 {
+        if is_due && is_calm(scenario, since) && journal.connections_at(at) < 2 {
             return Invariant::AgentIsReady.broken(at, "no second connection");
         }
     }
