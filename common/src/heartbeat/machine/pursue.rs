@@ -162,7 +162,10 @@ impl Heartbeat {
         let turn = round.dial_into_silence_at(self.cluster.nodes);
         // Two that fell silent at once point to the servers. A whole fleet's handshakes would then
         // delay the answers to its pings, and so bring on the dials of the last chance too.
-        let has_standby = self.connections.iter().filter(|it| it.is_open()).count() > 1;
+        let open = self.connections.iter().filter(|it| it.is_open());
+        let is_direct = |it: &Connection| self.paths.get(&it.path).is_some_and(|it| !it.is_shared);
+        let has_standby =
+            open.clone().count() > 1 && (open.clone().any(is_direct) || !self.paths.has_a_choice());
         let last_chance = (round.last_chance(goal.deadline))
             .filter(|_| has_standby && !round.has_an_early_turn(self.cluster.nodes));
         is_silence.then_some(last_chance.unwrap_or(turn))

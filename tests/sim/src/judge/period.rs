@@ -195,7 +195,9 @@ impl<'a> Period<'a> {
         let is_forgotten = faults
             .any(|it| it.trouble == Trouble::BalancerForgets && it.touches(since, self.until));
         let silent = silent + u32::from(is_forgotten);
+        // After an earlier fault, both connections may go through the balancer.
         let has_standby = silent < 2
+            && (!is_forgotten || is_calm(self.scenario, self.from))
             && self.journal.connections_at(self.from) > 1
             && !self.agent_restarts()
             && !self.was_misdated();
