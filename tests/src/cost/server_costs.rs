@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use holdfast_common::heartbeat::RENEWAL_ANNOTATION;
-use holdfast_sim::scenario::Capacity;
+use holdfast_sim::{EVENT_COST, HANDSHAKE_COST, PING_COST, READ_COST, WATCH_COST, WRITE_COST};
 use http::Method;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -32,8 +32,11 @@ const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/le
 const FLOW_SCHEMA: &str = "x-kubernetes-pf-flowschema-uid";
 const TIMES: u32 = 1000;
 const IDLE: Duration = Duration::from_secs(5);
-/// How much cheaper than here a handshake may be in the simulator, counted in writes.
+/// How much cheaper than here anything may be in the simulator. It is counted in writes, so that
+/// the speed of the machine drops out.
 const MAX_KINDNESS: f64 = 1.5;
+/// In writes. The smallest costs are differences between larger ones, and no more exact than this.
+const NOISE: f64 = 0.05;
 
 /// Milliseconds of processor time for one of each.
 #[derive(Serialize)]
@@ -159,11 +162,14 @@ impl ServerCosts {
     }
 
     pub fn meets_its_targets(&self) -> Result<()> {
-        let (real, simulated) = self.writes_per_handshake();
-        ensure!(
-            real <= simulated * MAX_KINDNESS,
-            "a handshake costs {real:.2} writes, but only {simulated:.2} in the simulator"
-        );
+        for (what, real, simulated) in self.rows() {
+            let Some(simulated) = simulated else { continue };
+            let (real, simulated) = (real / self.write, simulated.div_duration_f64(WRITE_COST));
+            ensure!(
+                real <= simulated * MAX_KINDNESS + NOISE,
+                "{what} costs {real:.2} writes, but only {simulated:.2} in the simulator"
+            );
+        }
         ensure!(
             self.probe_skips_flow_control,
             "OPTIONS * passes through flow control"
@@ -172,32 +178,20 @@ impl ServerCosts {
         Ok(())
     }
 
-    /// Here, and in the simulator.
-    fn writes_per_handshake(&self) -> (f64, f64) {
-        let simulated = Simulated::get();
-        (
-            self.full_handshake / self.write,
-            simulated.handshake / simulated.write,
-        )
-    }
-}
-
-/// The simulator's costs, in milliseconds.
-struct Simulated {
-    handshake: f64,
-    write: f64,
-    read: f64,
-}
-
-impl Simulated {
-    fn get() -> Self {
-        let millis = |micros| micros as f64 / 1000.0;
-        Self {
-            handshake: millis(Capacity::FULL.handshake_micros),
-            // An abandoned write costs a starved server a whole write, and any other a read.
-            write: millis(Capacity::STARVED.abandoned_write_micros),
-            read: millis(Capacity::FULL.abandoned_write_micros),
-        }
+    /// Each cost here, and in the simulator.
+    #[rustfmt::skip]
+    fn rows(&self) -> [(&'static str, f64, Option<Duration>); 9] {
+        [
+            ("a full handshake", self.full_handshake, Some(HANDSHAKE_COST)),
+            ("a resumed handshake", self.resumed_handshake, Some(HANDSHAKE_COST)),
+            ("an abandoned handshake", self.abandoned_handshake, Some(HANDSHAKE_COST)),
+            ("a Lease write", self.write, Some(WRITE_COST)),
+            ("a Lease read", self.read, Some(READ_COST)),
+            ("opening and closing a Lease watch", self.watch, Some(WATCH_COST)),
+            ("one watch event", self.watch_event, Some(EVENT_COST)),
+            ("a write through another server", self.write_elsewhere, None),
+            ("OPTIONS *", self.probe, Some(PING_COST)),
+        ]
     }
 }
 
@@ -251,44 +245,16 @@ async fn next_event(events: &mut Incoming) -> Result<()> {
 
 impl fmt::Display for ServerCosts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Simulated {
-            handshake,
-            write,
-            read,
-        } = Simulated::get();
         writeln!(
             f,
             "{:<38}{:>8}{:>11}",
             "processor time, in ms", "lab", "simulator"
         )?;
-        for (what, real, simulated) in [
-            ("a full handshake", self.full_handshake, Some(handshake)),
-            (
-                "a resumed handshake",
-                self.resumed_handshake,
-                Some(handshake),
-            ),
-            (
-                "an abandoned handshake",
-                self.abandoned_handshake,
-                Some(handshake),
-            ),
-            ("a Lease write", self.write, Some(write)),
-            ("a Lease read", self.read, Some(read)),
-            ("opening and closing a Lease watch", self.watch, None),
-            ("one watch event", self.watch_event, None),
-            ("a write through another server", self.write_elsewhere, None),
-            ("OPTIONS *", self.probe, None),
-        ] {
-            let simulated = simulated.map_or("-".into(), |it| format!("{it:.2}"));
+        for (what, real, simulated) in self.rows() {
+            let millis = |cost: Duration| format!("{:.2}", cost.as_secs_f64() * 1000.0);
+            let simulated = simulated.map_or("-".into(), millis);
             writeln!(f, "{what:<38}{real:>8.2}{simulated:>11}")?;
         }
-        let (real, simulated) = self.writes_per_handshake();
-        writeln!(
-            f,
-            "{:<38}{real:>8.2}{simulated:>11.2}",
-            "a full handshake, in writes"
-        )?;
         write!(
             f,
             "OPTIONS * succeeded {TIMES} times on one connection, with no credentials.\n\
