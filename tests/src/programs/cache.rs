@@ -32,7 +32,7 @@ impl Cache {
     }
 
     /// The entry's directory, which appears whole or not at all. To make it, `unpack` puts the
-    /// programs anywhere under the directory that it is given, except in hidden directories.
+    /// programs anywhere under the directory that it is given, except in `etc` or a hidden one.
     pub(super) fn get_or_fill(
         &self,
         entry: &str,
@@ -79,7 +79,9 @@ fn find_executable(directory: &Path, name: &str) -> Result<Option<PathBuf>> {
         {
             return Ok(Some(entry.path()));
         }
+        // An init script in `etc` has the name of its program.
         if metadata.is_dir()
+            && entry.file_name() != "etc"
             && !entry.file_name().as_encoded_bytes().starts_with(b".")
             && let Some(found) = find_executable(&entry.path(), name)?
         {
