@@ -7,22 +7,21 @@ use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use holdfast_common::config::HeartbeatConfig;
 use holdfast_common::time::{Seconds, Span};
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
 use serde::Serialize;
 use tokio::time::sleep;
 
 use super::ProtectedNode;
-use crate::agent::HOLDFAST;
-use crate::deploy::grant_shipped_rights;
-use crate::lab::{ApiServer, Controller, Lab, Link, Spec, Timers};
+use crate::agent::lab_of;
+use crate::lab::{ApiServer, Lab, Link, Timers};
 
 /// From this size on, the fleet's budget spaces an agent's attempts widely.
 const NODES: u32 = 200;
 const MAX_CONNECTIONS: u64 = 3;
 const CALM: Duration = Duration::from_secs(8);
 
-/// A lab of two servers, with one real node. The other nodes are only objects.
+/// A lab of two servers, with one real node. The others are only Leases, which the agent counts.
 pub struct Failover {
     pub lab: Lab,
     pub node: ProtectedNode,
@@ -45,16 +44,8 @@ pub struct FailoverResult {
 impl Failover {
     /// Returns with the kubelet cut off, so that only the agent renews.
     pub async fn start(timers: Timers) -> Result<Self> {
-        // No node controller, which would be busy marking the made-up nodes.
-        let lab = Lab::start(Spec {
-            servers: 2,
-            timers,
-            controllers: vec![Controller::ServiceAccount],
-            ..Spec::default()
-        })
-        .await?;
-        grant_shipped_rights(&lab, HOLDFAST).await?;
-        add_nodes(&lab).await?;
+        let lab = lab_of(2, timers).await?;
+        add_leases(&lab).await?;
         let node = ProtectedNode::start_with(&lab, "node", |config| {
             config.heartbeat.max_cover = Span::from_secs(600);
         })
@@ -145,12 +136,12 @@ impl fmt::Display for FailoverResult {
     }
 }
 
-async fn add_nodes(lab: &Lab) -> Result<()> {
-    let nodes = Api::<Node>::all(lab.client());
+async fn add_leases(lab: &Lab) -> Result<()> {
+    let leases = Api::<Lease>::namespaced(lab.client(), "kube-node-lease");
     let create = async |index| {
-        let mut node = Node::default();
-        node.metadata.name = Some(format!("other-{index}"));
-        nodes.create(&Default::default(), &node).await.map(drop)
+        let mut lease = Lease::default();
+        lease.metadata.name = Some(format!("other-{index}"));
+        leases.create(&Default::default(), &lease).await.map(drop)
     };
     let created = stream::iter(1..NODES).map(create).buffer_unordered(8);
     Ok(created.try_collect().await?)
