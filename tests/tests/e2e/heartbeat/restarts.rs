@@ -69,7 +69,7 @@ fn a_killed_agent_comes_back_through_a_stored_address() -> Result<()> {
         let json = status_command(&wiped.agent, &["--output", "json"])?;
         let heartbeat = serde_json::from_str::<Status>(&json)?.heartbeat;
         assert!(heartbeat.summary.contains("No API server has answered"));
-        assert!(heartbeat.paths[0].in_flight > 0);
+        assert!(heartbeat.connections.iter().any(|it| !it.open), "{json}");
 
         for node in [&kept, &wiped] {
             let exit = timeout(Duration::from_secs(1), node.agent.process.terminate()).await?;
