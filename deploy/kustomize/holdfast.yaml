@@ -32,7 +32,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [watch]
+    verbs: [get, watch]
   - apiGroups: [flowcontrol.apiserver.k8s.io]
     resources: [flowschemas]
     resourceNames: [holdfast]
@@ -48,7 +48,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, patch]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
