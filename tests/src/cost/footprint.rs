@@ -97,7 +97,7 @@ impl Footprint {
     }
 
     pub fn meets_its_targets(&self) -> Result<()> {
-        ensure!(self.holdfast.resident_mib <= 15.0, "over 15 MiB");
+        ensure!(self.holdfast.resident_mib <= 12.0, "over 12 MiB");
         ensure!(self.holdfast.percent_of_a_core <= 0.1, "over 0.1% CPU");
         ensure!(self.disk_bytes_written == 0, "it writes to the disk");
         ensure!(self.median_start() < 100.0, "a start takes over 100 ms");
