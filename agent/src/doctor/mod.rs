@@ -113,7 +113,8 @@ where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Send + 'static,
 {
     let params = WatchParams::default().fields(&format!("metadata.name={name}"));
-    let mut events = objects.watch(&params, "0");
+    // With bookmarks, a server takes this for a streaming list, which an old etcd cannot serve.
+    let mut events = objects.watch(&params.disable_bookmarks(), "0");
     let first = async {
         loop {
             if let Watched::Changed(object) = events.next().await? {
