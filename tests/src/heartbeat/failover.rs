@@ -1,15 +1,17 @@
 //! The server that an agent writes through fails, and the other takes no new connections.
 
 use std::fmt;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use holdfast_common::config::HeartbeatConfig;
+use holdfast_common::status::Status;
 use holdfast_common::time::{Seconds, Span};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
 use serde::Serialize;
+use tokio::select;
 use tokio::time::sleep;
 
 use super::ProtectedNode;
@@ -54,18 +56,7 @@ impl Failover {
         ensure!(counted == Some(NODES), "it counted {counted:?} nodes");
 
         node.next_renewal_by_holdfast(&lab).await?;
-        let (began, mut connections) = (Instant::now(), 0);
-        while began.elapsed() < CALM {
-            let open = lab
-                .servers()
-                .into_iter()
-                .map(|it| it.link().open_connections());
-            let agents = open
-                .sum::<u64>()
-                .saturating_sub(node.kubelet_link.open_connections());
-            connections = connections.max(agents);
-            sleep(Duration::from_millis(100)).await;
-        }
+        let connections = most_connections(&lab, &node).await?;
 
         node.cut_off_kubelet(&lab).await?;
         let (mut first, mut second) = (lab.server(0), lab.server(1));
@@ -84,6 +75,11 @@ impl Failover {
             second,
             connections,
         })
+    }
+
+    /// Waits until the agent has a connection to each server, with a watch that keeps up.
+    pub async fn wait_until_warm(&self) -> Result<()> {
+        wait_until_warm(&self.lab, &self.node).await
     }
 
     /// Stalls one of the first server's links, just after a renewal, and leaves it stalled.
@@ -107,17 +103,11 @@ impl Failover {
 }
 
 impl FailoverResult {
-    pub fn needs_no_handshake(&self) -> Result<()> {
-        ensure!(self.silence_seconds.is_some(), "{self}");
-        ensure!((1..=MAX_CONNECTIONS).contains(&self.connections), "{self}");
-        Ok(())
-    }
-
     pub fn meets_its_targets(&self) -> Result<()> {
-        self.needs_no_handshake()?;
+        ensure!((1..=MAX_CONNECTIONS).contains(&self.connections), "{self}");
         let limit = self.renew_at_age_seconds.0 + HeartbeatConfig::LANDING.as_secs_f64();
-        let silence = self.silence_seconds.context("no renewal")?;
-        ensure!(silence.0 <= limit, "{self}");
+        let is_in_time = self.silence_seconds.is_some_and(|it| it.0 <= limit);
+        ensure!(is_in_time, "{self}");
         Ok(())
     }
 }
@@ -134,6 +124,40 @@ impl fmt::Display for FailoverResult {
             None => f.write_str("no renewal landed without a new connection"),
         }
     }
+}
+
+/// Dials take turns in a fleet, so this may take a minute.
+async fn wait_until_warm(lab: &Lab, node: &ProtectedNode) -> Result<()> {
+    let is_warm = |status: &Status| {
+        lab.servers().iter().all(|server| {
+            let mut connections = status.heartbeat.connections.iter();
+            connections.any(|it| it.watch_is_current && it.path == server.address().into())
+        })
+    };
+    let what = "a connection to each server";
+    node.agent.wait_for_status(what, is_warm).await.map(drop)
+}
+
+/// The most connections that the agent has at once, until it has been warm for `CALM`.
+async fn most_connections(lab: &Lab, node: &ProtectedNode) -> Result<u64> {
+    let (servers, mut most) = (lab.servers(), 0);
+    let calm = async {
+        wait_until_warm(lab, node).await?;
+        sleep(CALM).await;
+        anyhow::Ok(())
+    };
+    let count = async {
+        loop {
+            let open: u64 = servers.iter().map(|it| it.link().open_connections()).sum();
+            most = most.max(open.saturating_sub(node.kubelet_link.open_connections()));
+            sleep(Duration::from_millis(20)).await;
+        }
+    };
+    select! {
+        outcome = calm => outcome?,
+        never = count => never,
+    }
+    Ok(most)
 }
 
 async fn add_leases(lab: &Lab) -> Result<()> {

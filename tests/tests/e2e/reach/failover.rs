@@ -58,7 +58,7 @@ fn a_drain_leaves_a_bad_server_behind_the_balancer() -> Result<()> {
     })
 }
 
-/// The first server is back, the heartbeat is off, and then the second server stalls.
+/// The first server and the kubelet are back, the heartbeat is off, and then the second stalls.
 async fn leaves_the_second_server_with_no_heartbeat(failover: &Failover) -> Result<()> {
     let Failover {
         lab,
@@ -69,6 +69,8 @@ async fn leaves_the_second_server_with_no_heartbeat(failover: &Failover) -> Resu
     } = failover;
     node.next_renewal_by_holdfast(lab).await?;
     first.etcd_link().restore();
+    lab.balancer().drop_target(second.address());
+    node.kubelet_link.restore();
     let file = &node.agent.config_file;
     fs::write(
         file,
@@ -77,9 +79,9 @@ async fn leaves_the_second_server_with_no_heartbeat(failover: &Failover) -> Resu
     node.agent
         .wait_for_status("the edit", |status| status.heartbeat.mode == Mode::Disabled)
         .await?;
+    failover.wait_until_warm().await?;
 
     second.link().stall();
-    lab.balancer().drop_target(second.address());
     drains_within(AFTER_NOTICING, lab, node.name()).await
 }
 
@@ -91,7 +93,7 @@ fn the_first_failover_needs_no_handshake_and_the_next_no_heartbeat() -> Result<(
         let result = failover.run(ApiServer::etcd_link).await?;
         println!("{result}");
         let first = async {
-            result.needs_no_handshake()?;
+            result.meets_its_targets()?;
             is_covered(&failover.lab, failover.node.name(), began)
         };
         let next = leaves_the_second_server_with_no_heartbeat(&failover);
