@@ -1,9 +1,12 @@
 //! The promise, at Kubernetes' default timers and Holdfast's default settings.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use holdfast_tests::heartbeat::Group::{Holdfast, KubeletAlone};
 use holdfast_tests::heartbeat::{Fault, Trial, TrialResult};
 use holdfast_tests::lab;
+use tokio::time::timeout;
 
 /// Holds every fault to the promise, and returns the figures for the control's own assertions.
 async fn ride_through(fault: Fault) -> Result<TrialResult> {
@@ -23,7 +26,11 @@ async fn ride_through(fault: Fault) -> Result<TrialResult> {
             .unwrap()
             .silence_seconds
             .0;
-        let status = agent.status().await?;
+        // After a stall the servers' watches lag, and only the next renewal may find the kubelet's.
+        let over = agent.wait_for_status("the outage to end", |status| {
+            status.heartbeat.ongoing_outage.is_none()
+        });
+        let status = timeout(Duration::from_secs(7), over).await??;
         let told = status
             .heartbeat
             .outages
