@@ -14,8 +14,9 @@ use tokio::try_join;
 use super::PATIENCE;
 
 const WEBHOOK_DELAY: Duration = Duration::from_secs(6);
+const SLOWEST_ROUND_TRIP: Duration = Duration::from_secs(5);
 /// Four times a lone kubelet's silence under the webhook.
-const WEBHOOK_WATCHED_FOR: Duration = Duration::from_secs(64);
+const WATCHED_FOR: Duration = Duration::from_secs(64);
 const CALM: Duration = Duration::from_secs(35);
 
 /// The longest time with no write by the kubelet itself, up to now.
@@ -31,25 +32,45 @@ fn kubelets_silence(lab: &Lab, node: &str, since: Instant) -> Duration {
     gaps.max().expect("there are at least two marks")
 }
 
-async fn the_kubelet_gets_its_turn(lab: &Lab) -> Result<()> {
-    try_join!(
-        ProtectedNode::start(lab, "delayed"),
-        lab.start_kubelet("delayed-alone", lab.balancer().address()),
-    )?;
+/// From now on, each write of the kubelets of both nodes takes `delay`. The second has no agent.
+async fn the_kubelet_gets_its_turn(lab: &Lab, nodes: [&str; 2], delay: Duration) -> Result<()> {
     let began = Instant::now();
-    lab.delay_lease_writes(&["delayed-alone", "delayed"], WEBHOOK_DELAY)
-        .await?;
-    sleep_until((began + WEBHOOK_WATCHED_FOR).into()).await;
-
-    let [beside, alone] = ["delayed", "delayed-alone"].map(|it| kubelets_silence(lab, it, began));
-    let figures = format!("the kubelet was silent for {beside:.1?}, against {alone:.1?} alone");
-    println!("under the webhook, {figures}");
+    sleep(WATCHED_FOR).await;
+    let [beside, alone] = nodes.map(|it| kubelets_silence(lab, it, began));
+    let figures = format!(
+        "{}: the kubelet was silent for {beside:.1?}, against {alone:.1?} alone",
+        nodes[0]
+    );
+    println!("{figures}");
     ensure!(
-        alone >= lab.timers().kubelet_period() + WEBHOOK_DELAY / 2,
+        alone >= lab.timers().kubelet_period() + delay / 2,
         "no write was delayed"
     );
     ensure!(beside <= alone * 2, "{figures}");
     Ok(())
+}
+
+async fn under_a_slow_webhook(lab: &Lab) -> Result<()> {
+    let nodes = ["delayed", "delayed-alone"];
+    try_join!(
+        ProtectedNode::start(lab, nodes[0]),
+        lab.start_kubelet(nodes[1], lab.balancer().address()),
+    )?;
+    lab.delay_lease_writes(&nodes, WEBHOOK_DELAY).await?;
+    the_kubelet_gets_its_turn(lab, nodes, WEBHOOK_DELAY).await
+}
+
+async fn over_the_slowest_link(lab: &Lab) -> Result<()> {
+    let nodes = ["farthest", "farthest-alone"];
+    let alone_link = lab.link_to(lab.balancer().address())?;
+    let (node, _) = try_join!(
+        ProtectedNode::start_with(lab, nodes[0], |config| config.api.discover = false),
+        lab.start_kubelet(nodes[1], alone_link.address()),
+    )?;
+    for link in [&node.kubelet_link, &node.seed_link, &alone_link] {
+        link.delay(SLOWEST_ROUND_TRIP / 2);
+    }
+    the_kubelet_gets_its_turn(lab, nodes, SLOWEST_ROUND_TRIP).await
 }
 
 /// The kubelet and the agent each have a link with this round trip.
@@ -106,7 +127,8 @@ fn slow_writes_and_slow_links_leave_the_kubelet_its_turn() -> Result<()> {
     lab::sandboxed(async || {
         let lab = &lab_of(1, Timers::DEFAULT).await?;
         side_by_side([
-            the_kubelet_gets_its_turn(lab).boxed_local(),
+            under_a_slow_webhook(lab).boxed_local(),
+            over_the_slowest_link(lab).boxed_local(),
             works_at(Duration::from_millis(2000), lab, "far").boxed_local(),
             works_at(Duration::from_millis(3200), lab, "farther").boxed_local(),
         ])
