@@ -127,7 +127,14 @@ impl Install {
 
         self.helm_upgrade(&[&endpoints]).await?;
         let start = Instant::now();
-        status("the edit", |it| it.heartbeat.paths.len() == 5).await?;
+        let resolved = link.address().to_string();
+        status("the edit", |it| {
+            let paths = &it.heartbeat.paths;
+            let is_path =
+                |wanted: &String| paths.iter().any(|it| it.address.to_string() == *wanted);
+            names.iter().chain([&resolved]).all(is_path)
+        })
+        .await?;
         println!("the edit took {:?} to arrive", start.elapsed());
         let after = self.pod().await?;
         assert_eq!(after.uid(), pod.uid());
