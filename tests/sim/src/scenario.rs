@@ -256,6 +256,8 @@ pub enum Ailment {
     Fails,
     /// Adds this to each request.
     Slow(Duration),
+    /// Adds this to each write of a Lease, as a slow admission webhook does.
+    SlowWrites(Duration),
     /// Commits writes, and loses every reply.
     LosesReplies,
     /// Its watches and its cache stand still.

@@ -36,9 +36,9 @@ enum Part {
     Growth,
     /// An API server's processor time for handshakes and requests, beside the simulator's (1 minute)
     Costs,
-    /// 200 agents through a rolling restart and a stall, three times in each setting (22 minutes)
+    /// 200 agents through a rolling restart and a stall, three times in each setting (28 minutes)
     Crowd,
-    /// Simulated fleets of up to 5,000 nodes, and the share lost by outage length (4 minutes)
+    /// Simulated fleets of up to 5,000 nodes, and the share lost by outage length (8 minutes)
     Fleet,
     /// A fault each minute (30 minutes)
     Soak,

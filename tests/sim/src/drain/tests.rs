@@ -1,7 +1,7 @@
 use super::scenario::Sabotage;
 use super::*;
 
-const QUICK_SET: u64 = 250;
+const QUICK_SET: u64 = 1000;
 
 #[test]
 fn no_invariant_breaks_in_the_quick_set() {

@@ -376,9 +376,12 @@ impl World<'_> {
     }
 
     fn slowness(&self, id: CallId) -> Duration {
-        let ailments = self.ailments(self.calls[&id].connection.server);
+        let call = &self.calls[&id];
+        let is_write = matches!(call.operation, Operation::Write { .. });
+        let ailments = self.ailments(call.connection.server);
         let delays = ailments.filter_map(|(_, ailment)| match ailment {
             Ailment::Slow(delay) => Some(delay),
+            Ailment::SlowWrites(delay) if is_write => Some(delay),
             _ => None,
         });
         delays.sum()
