@@ -140,11 +140,13 @@ impl<'a> Period<'a> {
     fn servers_asked_for_less(&self, when: Time) -> bool {
         // When answers can have come late: throughout a slowness, and as anything else lets go.
         let slow_spells = self.scenario.faults.iter().filter_map(|fault| {
-            use Ailment::{Down, Fails, Slow, Throttles};
+            use Ailment::{Down, Fails, Slow, SlowWrites, Throttles};
             match fault.trouble {
                 _ if fault.from >= when => None,
                 Trouble::Servers(_, Down | Fails | Throttles { .. }) => None,
-                Trouble::Servers(_, Slow(delay)) => Some(fault.from..fault.until + delay),
+                Trouble::Servers(_, Slow(delay) | SlowWrites(delay)) => {
+                    Some(fault.from..fault.until + delay)
+                }
                 Trouble::Servers(..) => Some(fault.until..fault.until),
                 _ => None,
             }
@@ -291,7 +293,7 @@ impl<'a> Period<'a> {
 pub fn aftermath(trouble: Trouble) -> Option<Duration> {
     match trouble {
         Trouble::Servers(_, Ailment::Throttles { retry_after }) => Some(retry_after * 21 / 20),
-        Trouble::Servers(_, Ailment::Slow(delay)) => Some(delay),
+        Trouble::Servers(_, Ailment::Slow(delay) | Ailment::SlowWrites(delay)) => Some(delay),
         Trouble::Servers(_, Ailment::WatchesLag) => None,
         Trouble::Servers(..) | Trouble::BalancerForgets => Some(Duration::ZERO),
         Trouble::AgentDown { .. } => Some(millis(100)),
