@@ -13,6 +13,9 @@ use crate::time::Uptime;
 const WATCH_LIFETIME: Duration = Duration::from_secs(5 * 60);
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 const SURVEY_EVERY: Duration = Duration::from_secs(20 * 60);
+/// Below this an agent retries faster, so a count that a new cluster has outgrown does harm.
+const SMALL_BELOW_NODES: u32 = 200;
+const FIRST_RECOUNT_WITHIN: Duration = Duration::from_secs(60);
 const QUIET_AFTER_EVENT: Duration = Duration::from_secs(5 * 60);
 
 /// Each is one request. They are listed by priority.
@@ -71,22 +74,27 @@ struct State {
 }
 
 #[derive(Clone, Debug)]
-pub struct Jobs([State; Job::ALL.len()]);
+pub struct Jobs {
+    states: [State; Job::ALL.len()],
+    recount: Backoff,
+}
 
 impl Jobs {
     pub fn new(now: Uptime) -> Self {
-        Self(Job::ALL.map(|job| State {
+        let states = Job::ALL.map(|job| State {
             run: None,
             next: (!matches!(job, Job::ReadNode | Job::PostEvent)).then_some(Turn::first(now)),
             not_before: Uptime::ZERO,
             reopen: Reopen::new(Duration::from_secs(60)),
             retry: Backoff::new(Duration::from_secs(10), SURVEY_EVERY),
-        }))
+        });
+        let recount = Backoff::new(FIRST_RECOUNT_WITHIN, SURVEY_EVERY * 2);
+        Self { states, recount }
     }
 
     /// Puts the job in line, unless it is already.
     pub fn request(&mut self, job: Job, now: Uptime, rng: &mut Rng) {
-        let state = &mut self.0[job as usize];
+        let state = &mut self.states[job as usize];
         if state.next.is_none() {
             state.next = Some(Turn::draw(now.max(state.not_before), rng));
         }
@@ -94,23 +102,23 @@ impl Jobs {
 
     /// Makes a watch that runs start again, in its turn.
     pub fn restart(&mut self, job: Job, now: Uptime, rng: &mut Rng) {
-        if self.0[job as usize].run.is_some() {
-            self.0[job as usize].next = Some(Turn::draw(now, rng));
+        if self.states[job as usize].run.is_some() {
+            self.states[job as usize].next = Some(Turn::draw(now, rng));
         }
     }
 
     pub fn runs_on(&self, job: Job) -> Option<ConnectionId> {
-        self.0[job as usize].run.map(|run| run.connection)
+        self.states[job as usize].run.map(|run| run.connection)
     }
 
     pub fn due_at(&self, job: Job, nodes: Option<u32>) -> Option<Uptime> {
-        let state = &self.0[job as usize];
+        let state = &self.states[job as usize];
         let turn = state.next?.at(nodes, job.fleet_per_second());
         Some(turn.max(state.not_before))
     }
 
     pub fn started(&mut self, job: Job, now: Uptime, connection: ConnectionId, rng: &mut Rng) {
-        let state = &mut self.0[job as usize];
+        let state = &mut self.states[job as usize];
         let run = Run {
             connection,
             since: now,
@@ -127,7 +135,7 @@ impl Jobs {
 
     /// When a call runs out of time. A watch does not.
     pub fn expires_at(&self, job: Job) -> Option<Uptime> {
-        let run = self.0[job as usize].run.filter(|_| !job.is_watch());
+        let run = self.states[job as usize].run.filter(|_| !job.is_watch());
         run.map(|run| run.until)
     }
 
@@ -139,7 +147,7 @@ impl Jobs {
         result: Result<(), Option<Duration>>,
         rng: &mut Rng,
     ) {
-        let state = &mut self.0[job as usize];
+        let state = &mut self.states[job as usize];
         let Some(run) = state.run.take() else {
             return;
         };
@@ -159,10 +167,18 @@ impl Jobs {
         state.next = Some(Turn::first(now + wait));
     }
 
+    /// After a count. A small cluster is counted again soon, and then half as often each time.
+    pub fn counted(&mut self, nodes: Option<u32>, now: Uptime, rng: &mut Rng) {
+        if nodes.is_some_and(|nodes| nodes < SMALL_BELOW_NODES) {
+            let next = Turn::first(now + self.recount.next_wait(rng));
+            self.states[Job::CountNodes as usize].next = Some(next);
+        }
+    }
+
     /// Returns whether the job ran there. A server that fails takes a third of the fleet's watches
     /// with it, so each waits for its turn.
     pub fn lost(&mut self, job: Job, connection: ConnectionId, now: Uptime, rng: &mut Rng) -> bool {
-        let state = &mut self.0[job as usize];
+        let state = &mut self.states[job as usize];
         let was_there = (state.run.take_if(|run| run.connection == connection)).is_some();
         if was_there && job != Job::PostEvent {
             state.next = Some(Turn::draw(now, rng));

@@ -19,6 +19,17 @@ const LONGEST_GAP: Duration = Duration::from_secs(15);
 /// When every connection is silent, the servers may be frozen, and would wake to each handshake.
 const FLEET_DIALS_INTO_SILENCE_PER_SECOND: u32 = 25;
 const EARLY_TURNS_WITHIN: Duration = Duration::from_secs(8);
+const FLEET_GIVES_WAY_PER_SECOND: u32 = 25;
+/// Under the earliest renewal age, so that a write that has only just landed loses no cover.
+const GIVE_WAY_FOR: Duration = Duration::from_secs(5);
+
+/// How long to wait after a write that a server had held. Its old stamp leaves the Lease overdue,
+/// but the whole fleet's held writes land together, and each kubelet is about to write again.
+pub fn give_way(nodes: Option<u32>, time_left: Duration, rng: &mut Rng) -> Duration {
+    let line = Turn::line(nodes, FLEET_GIVES_WAY_PER_SECOND);
+    let most = line.min(GIVE_WAY_FOR).min(time_left / 3);
+    most / 2 + up_to(most / 2, rng)
+}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Deadline {

@@ -10,6 +10,7 @@ use crate::heartbeat::attempts::Attempt;
 use crate::heartbeat::lease::{Lease, Tracked};
 use crate::heartbeat::pace::SLOW_WRITE;
 use crate::heartbeat::protocol::{Action, Event, Failure, Memory, Notice, Outcome};
+use crate::heartbeat::spacing::give_way;
 use crate::retry::FailureClass;
 use crate::status::{AttemptResult, RequestKind};
 use crate::time::{Now, Uptime};
@@ -84,6 +85,9 @@ impl Heartbeat {
                 }
                 let result = failure.map_or(Ok(()), |failure| Err(failure.retry_after));
                 self.jobs.ended(job, now.uptime, result, &mut self.rng);
+                if job == Job::CountNodes && result.is_ok() {
+                    (self.jobs).counted(self.cluster.nodes, now.uptime, &mut self.rng);
+                }
             }
             Event::RouteDoubted => self.check_route_at = Some(self.answered_at + CHECK_ROUTE_EVERY),
         }
@@ -239,6 +243,7 @@ impl Heartbeat {
         let grace = self.timing(now.uptime).grace;
         let mut tracked = Tracked::new(lease, self.lease.as_ref(), &self.boot_id, now);
         let before = self.lease.take();
+        let mut go_on_at = now.uptime;
         if before
             .as_ref()
             .is_none_or(|before| before.renew_time != tracked.renew_time)
@@ -278,11 +283,17 @@ impl Heartbeat {
             self.in_flight
                 .overtaken(now.uptime, self.round_trip.usual());
             self.poll_backoff.reset();
+            let was_held_up = now.uptime.since(tracked.written_at) > SLOWEST_WRITE
+                && (before.as_ref()).is_some_and(|before| before.raised_at < tracked.raised_at);
+            if was_held_up && self.round.is_some() {
+                let time_left = (tracked.raised_at + grace).since(now.uptime);
+                go_on_at = now.uptime + give_way(self.cluster.nodes, time_left, &mut self.rng);
+            }
         }
         if self.knowledge != Knowledge::Current
             || before.is_none_or(|before| before.version != tracked.version)
         {
-            self.follow_up(now.uptime);
+            self.follow_up(go_on_at);
         }
         (self.lease, self.knowledge) = (Some(tracked), Knowledge::Current);
     }

@@ -7,6 +7,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::rig::*;
+use crate::client::Job;
 use crate::heartbeat::{Allowance, Cluster, Event, FLEET_REQUESTS_PER_SECOND};
 use crate::status::Pace;
 
@@ -50,6 +51,41 @@ fn attempts_thicken_towards_the_deadline_and_thin_out_after_it() {
         "{:?}",
         [15.0, 40.0, 100.0].map(count)
     );
+}
+
+#[test]
+fn a_small_cluster_is_counted_again_soon_and_then_ever_less_often() {
+    let counts = |nodes| {
+        let mut rig = in_cluster("", nodes);
+        rig.restart();
+        rig.run_in_calm(100);
+        let counts = rig.jobs.iter().filter(|(_, job)| *job == Job::CountNodes);
+        counts.map(|(at, _)| *at).collect::<Vec<_>>()
+    };
+    let small = counts(10);
+    assert!((30.0..61.0).contains(&small[1]), "{small:?}");
+    assert!((5..=6).contains(&small.len()), "{small:?}");
+    assert_eq!(counts(200).len(), 1);
+}
+
+#[test]
+fn after_a_write_that_was_held_a_fleet_gives_its_kubelets_time_to_write() {
+    for (nodes, landed_at, waits) in [
+        (200, 37.0, 2.5..5.0),
+        (200, 54.0, 1.0..2.0),
+        (10, 37.0, 0.2..0.4),
+    ] {
+        let mut rig = in_cluster("heartbeat: {rideThrough: 37s}", nodes);
+        rig.other_servers = Server::Stalled;
+        rig.run_until(10.0);
+        let stamp = rig.now().wall;
+        rig.run_until(landed_at);
+        rig.other_servers = Server::Working;
+        rig.kubelet_writes_stamped(stamp);
+        rig.run_until(60.0);
+        let waited = rig.renewals[0] - landed_at;
+        assert!(waits.contains(&waited), "{nodes} nodes: {waited} s");
+    }
 }
 
 #[test]
