@@ -19,17 +19,11 @@ const LONGEST_GAP: Duration = Duration::from_secs(15);
 /// When every connection is silent, the servers may be frozen, and would wake to each handshake.
 const FLEET_DIALS_INTO_SILENCE_PER_SECOND: u32 = 25;
 const EARLY_TURNS_WITHIN: Duration = Duration::from_secs(8);
+/// One more than the first attempt and its hedge. Each went to a server that answered a ping.
+const REQUESTS_THAT_SHOW_A_STALL: u32 = 3;
 const FLEET_GIVES_WAY_PER_SECOND: u32 = 25;
 /// Under the earliest renewal age, so that a write that has only just landed loses no cover.
 const GIVE_WAY_FOR: Duration = Duration::from_secs(5);
-
-/// How long to wait after a write that a server had held. Its old stamp leaves the Lease overdue,
-/// but the whole fleet's held writes land together, and each kubelet is about to write again.
-pub fn give_way(nodes: Option<u32>, time_left: Duration, rng: &mut Rng) -> Duration {
-    let line = Turn::line(nodes, FLEET_GIVES_WAY_PER_SECOND);
-    let most = line.min(GIVE_WAY_FOR).min(time_left / 3);
-    most / 2 + up_to(most / 2, rng)
-}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Deadline {
@@ -52,6 +46,7 @@ pub struct Outlook {
 pub struct Round {
     pub started: Uptime,
     turns: u32,
+    requests: u32,
     refusals: u32,
     has_just_failed: bool,
     /// When a connection that has had no attempt yet gets one.
@@ -74,6 +69,7 @@ impl Round {
         Self {
             started: now,
             turns: 0,
+            requests: 0,
             refusals: 0,
             has_just_failed: false,
             hedge_at: now,
@@ -103,6 +99,18 @@ impl Round {
     /// Whatever must come next need not wait for its turn.
     pub fn follow_up(&mut self, at: Uptime) {
         (self.hedge_at, self.next) = (at, at);
+    }
+
+    /// How long to wait after a write that a server had held. Its old stamp leaves the Lease overdue,
+    /// but the whole fleet's held writes land together, and each kubelet is about to write again.
+    pub fn give_way(&self, nodes: Option<u32>, time_left: Duration, rng: &mut Rng) -> Duration {
+        // After frozen or absent servers, pings and turns to dial spread the fleet out already.
+        if self.requests < REQUESTS_THAT_SHOW_A_STALL {
+            return Duration::ZERO;
+        }
+        let line = Turn::line(nodes, FLEET_GIVES_WAY_PER_SECOND);
+        let most = line.min(GIVE_WAY_FOR).min(time_left / 3);
+        most / 2 + up_to(most / 2, rng)
     }
 
     /// When the last chance comes, unless it has been taken.
@@ -178,6 +186,7 @@ impl Round {
 
     pub fn sent(&mut self, now: Uptime, is_retry: bool, outlook: &Outlook, rng: &mut Rng) {
         self.plan_next(now, outlook, rng);
+        self.requests += 1;
         self.hedge_at = now + outlook.hedge_delay;
         self.has_just_dialled &= !is_retry;
     }

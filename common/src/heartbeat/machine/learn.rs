@@ -10,7 +10,6 @@ use crate::heartbeat::attempts::Attempt;
 use crate::heartbeat::lease::{Lease, Tracked};
 use crate::heartbeat::pace::SLOW_WRITE;
 use crate::heartbeat::protocol::{Action, Event, Failure, Memory, Notice, Outcome};
-use crate::heartbeat::spacing::give_way;
 use crate::retry::FailureClass;
 use crate::status::{AttemptResult, RequestKind};
 use crate::time::{Now, Uptime};
@@ -285,9 +284,10 @@ impl Heartbeat {
             self.poll_backoff.reset();
             let was_held_up = now.uptime.since(tracked.written_at) > SLOWEST_WRITE
                 && (before.as_ref()).is_some_and(|before| before.raised_at < tracked.raised_at);
-            if was_held_up && self.round.is_some() {
+            if let Some(round) = self.round.as_ref().filter(|_| was_held_up) {
                 let time_left = (tracked.raised_at + grace).since(now.uptime);
-                go_on_at = now.uptime + give_way(self.cluster.nodes, time_left, &mut self.rng);
+                go_on_at =
+                    now.uptime + round.give_way(self.cluster.nodes, time_left, &mut self.rng);
             }
         }
         if self.knowledge != Knowledge::Current
