@@ -74,12 +74,17 @@ impl Adaptation {
     }
 
     pub fn answer_was_slow(&mut self, now: Uptime, rng: &mut Rng) {
-        let has_resumed = self.throttled_until > Uptime::ZERO && self.throttled_until <= now;
-        if has_resumed && now.since(self.throttled_until) < RELAPSE_WITHIN {
+        if self.has_just_resumed(now) {
             self.throttled_until = now + THROTTLED_FOR / 2 + up_to(THROTTLED_FOR / 2, rng);
         } else if self.throttled_until < now + SLOWED_FOR {
             self.throttled_until = now + SLOWED_FOR + up_to(SLOWED_FOR, rng);
         }
+    }
+
+    /// Whether the extra write came back so lately that it may be what slows the servers.
+    pub fn has_just_resumed(&self, now: Uptime) -> bool {
+        let has_resumed = self.throttled_until > Uptime::ZERO && self.throttled_until <= now;
+        has_resumed && now.since(self.throttled_until) < RELAPSE_WITHIN
     }
 
     pub fn merge(&mut self, other: &Self) {

@@ -87,6 +87,8 @@ impl Heartbeat {
             true => took,
             false => self.round_trip.of_handshake(took),
         };
+        // The fleet resumes until something stops it, so stop before the kubelets feel the queue.
+        let is_relapse = self.adaptation.has_just_resumed(now) && took > self.round_trip.patience();
         let was_prompt = self.round_trip.measured(now, took);
         let is_last_chance = (self.round.as_ref()).is_some_and(|it| it.is_at_last_chance(now));
         if was_prompt || (is_last_chance && took < HeartbeatConfig::LANDING) {
@@ -112,9 +114,9 @@ impl Heartbeat {
             if let Some(round) = &mut self.round {
                 round.spare_the_servers_until(now + gap * 4);
             }
-            if is_route {
-                self.adaptation.answer_was_slow(now, &mut self.rng);
-            }
+        }
+        if is_route && !was_shown_up && (!was_prompt || is_relapse) {
+            self.adaptation.answer_was_slow(now, &mut self.rng);
         }
     }
 

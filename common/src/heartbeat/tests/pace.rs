@@ -178,6 +178,27 @@ fn a_slow_write_drops_the_extra_one_briefly_and_a_relapse_for_longer() {
 }
 
 #[test]
+fn a_short_queue_drops_the_extra_write_only_just_after_it_came_back() {
+    for (has_just_resumed, pace) in [(false, Pace::Configured), (true, Pace::Throttled)] {
+        let mut rig = Rig::settled("", 200, &[A, B, C]);
+        if has_just_resumed {
+            kubelet_writes_slowly(&mut rig, 2);
+        }
+        rig.run_in_calm(5);
+        assert_eq!(rig.status().timing.pace, Pace::Configured);
+
+        // The ping before the next renewal takes 0.4 s.
+        rig.other_servers = Server::Silent;
+        rig.run_until(rig.seconds() + 5.9);
+        rig.other_servers = Server::Working;
+        for id in rig.connections.clone().into_keys() {
+            rig.tell(Event::Heard(id));
+        }
+        assert_eq!(rig.status().timing.pace, pace);
+    }
+}
+
+#[test]
 fn where_every_write_is_slow_the_kubelets_gets_its_turn() {
     let mut rig = Rig::new("heartbeat: {rideThrough: 37s}");
     rig.other_servers = Server::HoldingWrites;
