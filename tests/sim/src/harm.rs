@@ -14,15 +14,14 @@ pub struct Harm {
 /// The known misses, by outage and by starved cores for each 200 nodes: the worst over all sizes,
 /// in the order of [`Harm`]'s fields. A figure here may fall, and never rise.
 #[rustfmt::skip]
-const CEILINGS: [(Outage, f64, [f64; 3]); 10] = [
-    (Outage::EtcdStalls,     0.1,  [9.0, 0.0, 273.0]),
+const CEILINGS: [(Outage, f64, [f64; 3]); 9] = [
+    (Outage::EtcdStalls,     0.1,  [6.0, 0.0, 18.0]),
     (Outage::EtcdStalls,     0.15, [0.0, 0.0, 5.0]),
-    (Outage::RollingRestart, 0.1,  [0.0, 0.0, 194.0]),
-    (Outage::RollingRestart, 0.15, [0.0, 0.0, 8.0]),
-    (Outage::ServersDown,    0.1,  [24.0, 12.0, 20.0]),
+    (Outage::RollingRestart, 0.1,  [0.0, 0.0, 27.0]),
+    (Outage::ServersDown,    0.1,  [22.0, 12.0, 18.0]),
     (Outage::ServersDown,    0.15, [2.0, 0.0, 10.0]),
     (Outage::ServersDown,    0.2,  [0.0, 0.0, 7.0]),
-    (Outage::ServersFreeze,  0.1,  [17.0, 2.0, 27.0]),
+    (Outage::ServersFreeze,  0.1,  [17.0, 2.0, 26.0]),
     (Outage::ServersFreeze,  0.15, [20.0, 21.0, 11.0]),
     (Outage::ServersFreeze,  0.2,  [0.0, 9.0, 4.0]),
 ];
