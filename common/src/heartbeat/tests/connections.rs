@@ -84,9 +84,7 @@ fn servers_that_answer_a_ping_late_are_left_to_the_kubelets_for_a_while() {
     rig.other_servers = Server::Silent;
     rig.run_until(8.0);
     rig.other_servers = Server::Working;
-    for id in rig.connections.clone().into_keys() {
-        rig.tell(Event::Heard(id));
-    }
+    rig.answer_held_pings();
     rig.run_until(15.9);
     assert_eq!((rig.sent.len(), rig.dials.len()), (0, 0));
     assert_eq!(rig.status().timing.pace, Pace::Throttled);

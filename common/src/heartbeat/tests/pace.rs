@@ -191,9 +191,7 @@ fn a_short_queue_drops_the_extra_write_only_just_after_it_came_back() {
         rig.other_servers = Server::Silent;
         rig.run_until(rig.seconds() + 5.9);
         rig.other_servers = Server::Working;
-        for id in rig.connections.clone().into_keys() {
-            rig.tell(Event::Heard(id));
-        }
+        rig.answer_held_pings();
         assert_eq!(rig.status().timing.pace, pace);
     }
 }

@@ -201,6 +201,13 @@ impl Rig {
         }
     }
 
+    /// The servers answer now the pings that they got while silent.
+    pub fn answer_held_pings(&mut self) {
+        for id in self.connections.clone().into_keys() {
+            self.tell(Event::Heard(id));
+        }
+    }
+
     pub fn kubelet_writes(&mut self) {
         self.kubelet_writes_stamped(self.now().wall);
     }
