@@ -10,12 +10,22 @@ pub const HEALTH_CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 /// Bounds how long after the kubelet's death a renewal can still be sent.
 const FRESH_FOR: Duration = Duration::from_millis(500);
 const RECHECK_AFTER: Duration = Duration::from_secs(1);
+/// A kubelet that is starting or stopping may write and fail its check this close together.
+const OVERLAP: Duration = HEALTH_CHECK_TIMEOUT.saturating_mul(2);
+
+/// Checks that have failed in a row.
+#[derive(Clone, Copy, Debug)]
+struct Failing {
+    since: Uptime,
+    /// The kubelet's first write well after `since`. A later one would put off the verdict.
+    kubelet_wrote_at: Option<Uptime>,
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Gate {
     asked_at: Option<Uptime>,
     answer: Option<(Uptime, Result<(), String>)>,
-    failing_since: Option<Uptime>,
+    failing: Option<Failing>,
 }
 
 impl Gate {
@@ -32,7 +42,11 @@ impl Gate {
         };
         // A pass that lay unread while the agent was paused says nothing about the present.
         if result.is_err() || now.since(asked_at) <= HEALTH_CHECK_TIMEOUT {
-            self.failing_since = (result.is_err()).then(|| self.failing_since.unwrap_or(now));
+            let first = Failing {
+                since: now,
+                kubelet_wrote_at: None,
+            };
+            self.failing = result.is_err().then_some(self.failing.unwrap_or(first));
             self.answer = Some((now, result));
         }
     }
@@ -45,11 +59,16 @@ impl Gate {
         self.answer.as_ref()?.1.as_ref().err().map(String::as_str)
     }
 
-    /// Whether the check has failed from well before `at` until well after it.
-    pub fn failed_around(&self, at: Uptime) -> bool {
-        let margin = HEALTH_CHECK_TIMEOUT * 2;
-        self.failing_since.is_some_and(|since| since + margin <= at)
-            && (self.answer.as_ref()).is_some_and(|(last, _)| *last >= at + margin)
+    pub fn kubelet_wrote(&mut self, at: Uptime) {
+        if let Some(failing) = self.failing.as_mut().filter(|it| it.since + OVERLAP <= at) {
+            failing.kubelet_wrote_at.get_or_insert(at);
+        }
+    }
+
+    /// Whether the check has failed from well before a write by the kubelet until well after it.
+    pub fn fails_wrongly(&self) -> bool {
+        let wrote_at = self.failing.and_then(|it| it.kubelet_wrote_at);
+        (wrote_at.zip(self.answer.as_ref())).is_some_and(|(at, (last, _))| *last >= at + OVERLAP)
     }
 
     pub fn never_answered(&self) -> bool {

@@ -93,16 +93,12 @@ impl Heartbeat {
     }
 
     fn unprotected(&self) -> Option<Unprotected> {
-        let kubelet_wrote_at = self.lease.as_ref().and_then(|it| it.kubelet_wrote_at);
-        let was = self.told.unprotected == Some(Unprotected::HealthCheck);
-        let fails_wrongly = kubelet_wrote_at.is_some_and(|at| self.gate.failed_around(at));
         if self.config.mode == Mode::Disabled {
             None
         } else if self.refusals.is_some_and(|it| it.0 >= REFUSALS_THAT_LAST) {
             Some(Unprotected::Refused)
         } else {
-            (fails_wrongly || (was && self.gate.failure().is_some()))
-                .then_some(Unprotected::HealthCheck)
+            (self.gate.fails_wrongly()).then_some(Unprotected::HealthCheck)
         }
     }
 

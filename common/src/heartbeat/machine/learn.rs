@@ -241,6 +241,9 @@ impl Heartbeat {
     fn accept(&mut self, now: Now, lease: &Lease, source: Source, actions: &mut Vec<Action>) {
         let grace = self.timing(now.uptime).grace;
         let mut tracked = Tracked::new(lease, self.lease.as_ref(), &self.boot_id, now);
+        if let Some(at) = tracked.kubelet_wrote_at {
+            self.gate.kubelet_wrote(at);
+        }
         let before = self.lease.take();
         let mut go_on_at = now.uptime;
         if before

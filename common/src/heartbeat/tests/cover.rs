@@ -1,10 +1,12 @@
 //! A dead node is never hidden.
 
+use std::time::Duration;
+
 use jiff::SignedDuration;
 
 use super::rig::*;
 use crate::heartbeat::{Event, Memory, Notice};
-use crate::status::NotRenewing;
+use crate::status::{NotRenewing, Unprotected};
 use crate::time::BootId;
 
 #[test]
@@ -99,4 +101,33 @@ fn a_flapping_health_check_is_told_once() {
     assert_eq!(rig.notices, std::slice::from_ref(&stopped));
     rig.run_in_calm(3);
     assert_eq!(rig.notices, [stopped, Notice::Resumed]);
+}
+
+#[test]
+fn a_kubelet_that_renews_and_fails_its_check_is_reported_at_any_period() {
+    for period in [1_u32, 2, 4, 5, 10, 20] {
+        let mut rig = Rig::new("");
+        rig.lease_duration = Duration::from_secs((period * 4).into());
+        rig.kubelet_health = Err("Connection refused".into());
+        rig.restart();
+        for renewal in 1..=40 / period {
+            rig.run_until(f64::from(renewal * period) + 0.5);
+            rig.kubelet_writes();
+        }
+        let unprotected = rig.status().unprotected;
+        assert_eq!(unprotected, Some(Unprotected::HealthCheck), "{period} s");
+        rig.kubelet_health = Ok(());
+        rig.run_until(42.0);
+        assert_eq!(rig.status().unprotected, None, "{period} s");
+    }
+}
+
+#[test]
+fn a_kubelet_that_dies_around_its_last_write_does_not_blame_the_check() {
+    let mut rig = Rig::new("");
+    rig.kubelet_health = Err("Connection refused".into());
+    rig.run_until(7.0);
+    rig.kubelet_writes();
+    rig.run_until(60.0);
+    assert_eq!(rig.status().unprotected, None);
 }
