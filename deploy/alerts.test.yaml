@@ -35,6 +35,15 @@ tests:
           - { labels: '{alertname="HoldfastCoverRunningOut",node="cut"}', value: 1 }
       - { expr: *firing, eval_time: 3m, exp_samples: *running-out }
 
+  - name: a frozen kubelet gets no cover, so none runs out
+    interval: 15s
+    input_series:
+      - { series: 'holdfast_cover_left_seconds{node="frozen"}', values: 120-15x8 0x3 }
+      - { series: 'holdfast_max_cover_seconds{node="frozen"}', values: 120x12 }
+      - { series: 'holdfast_not_renewing{node="frozen",reason="kubeletUnhealthy"}', values: 1x12 }
+    alert_rule_test:
+      - { alertname: HoldfastCoverRunningOut, eval_time: 2m, exp_alerts: [] }
+
   - name: trouble that lasts fires, and trouble that passes does not
     interval: 1m
     input_series:

@@ -16,6 +16,13 @@ properties:
       tag: { type: string }
       pullPolicy: { enum: [Always, IfNotPresent, Never] }
       pullSecrets: { type: array, items: { type: string } }
+  # Not required: `helm upgrade --reuse-values` from the first release leaves it out.
+  heartbeat:
+    type: object
+    additionalProperties: false
+    properties:
+      reconnectKubelet: { type: boolean }
+      taintCovered: { type: boolean }
   drain:
     type: object
     additionalProperties: false

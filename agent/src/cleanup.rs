@@ -13,7 +13,7 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use kube::api::{DeleteParams, ListParams, ObjectMeta};
+use kube::api::{DeleteParams, ListParams, ObjectList, ObjectMeta};
 use kube::{Client, Resource};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -21,6 +21,7 @@ use serde_json::{Value, json};
 use crate::api::ClusterChoice;
 use crate::objects::{Objects, optional};
 use crate::retry::while_busy;
+use crate::taint;
 
 const PAGE_SIZE: u32 = 500;
 const SILENCE_LIMIT: Duration = Duration::from_secs(30);
@@ -84,16 +85,11 @@ struct Sweep {
 impl Sweep {
     async fn nodes(&mut self) -> anyhow::Result<()> {
         let nodes = Objects::<Node>::all(&self.client);
-        for node in list(&nodes, ListParams::default()).await? {
-            let what = if has(&node, CORDON_ANNOTATION) {
-                "lift the cordon, and remove the annotations"
-            } else if NODE_ANNOTATIONS.iter().any(|key| has(&node, key)) {
-                "remove the annotations"
-            } else {
-                continue;
-            };
+        let read_page = async |params: &ListParams| nodes.list(params).await;
+        let traces = |node: Node| Some((node_work(&node)?, node.metadata));
+        for (what, node) in list_with(read_page, ListParams::default(), traces).await? {
             let work = || clean(&nodes, name(&node), node_patch);
-            self.carry_out("node", &node, what, work).await?;
+            self.carry_out("node", &node, &what, work).await?;
         }
         Ok(())
     }
@@ -150,6 +146,19 @@ impl Sweep {
     }
 }
 
+/// `None` if Holdfast has left nothing on it.
+fn node_work(node: &Node) -> Option<String> {
+    let annotations = if has(&node.metadata, CORDON_ANNOTATION) {
+        Some("lift the cordon, and remove the annotations")
+    } else {
+        let any = NODE_ANNOTATIONS.iter().any(|key| has(&node.metadata, key));
+        any.then_some("remove the annotations")
+    };
+    let taint = taint::is_on(node).then_some("remove the taint");
+    let work: Vec<_> = annotations.into_iter().chain(taint).collect();
+    (!work.is_empty()).then(|| work.join("; "))
+}
+
 fn node_patch(node: &Node) -> Value {
     let mut patch = json!({});
     for key in NODE_ANNOTATIONS {
@@ -157,6 +166,9 @@ fn node_patch(node: &Node) -> Value {
     }
     if has(&node.metadata, CORDON_ANNOTATION) {
         patch["spec"]["unschedulable"] = json!(null);
+    }
+    if taint::is_on(node) {
+        patch["spec"]["taints"] = json!(taint::others(node));
     }
     patch
 }
@@ -203,14 +215,24 @@ async fn list<K>(api: &Objects<K>, params: ListParams) -> anyhow::Result<Vec<Obj
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Send + 'static,
 {
+    let read_page = async |params: &ListParams| api.list_metadata(params).await;
+    list_with(read_page, params, |object| Some(object.metadata)).await
+}
+
+/// Holds one page at a time, and what `keep` takes from the others.
+async fn list_with<K: Resource<DynamicType = ()> + Clone, T>(
+    read_page: impl AsyncFn(&ListParams) -> Result<ObjectList<K>, ApiError>,
+    params: ListParams,
+    keep: impl Fn(K) -> Option<T>,
+) -> anyhow::Result<Vec<T>> {
     let mut params = params.limit(PAGE_SIZE);
     let mut all = Vec::new();
     loop {
-        let page = match while_busy(PATIENCE, || api.list_metadata(&params)).await {
+        let page = match while_busy(PATIENCE, || read_page(&params)).await {
             Ok(page) => page,
             Err(error) => bail!("cannot list {}: {error}", K::plural(&())),
         };
-        all.extend(page.items.into_iter().map(|object| object.metadata));
+        all.extend(page.items.into_iter().filter_map(&keep));
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
             return Ok(all);

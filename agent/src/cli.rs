@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use holdfast_common::text::printable;
 
-use crate::{cleanup, config, doctor, drain, run, state_dir, status};
+use crate::{cleanup, config, doctor, drain, reconnect, run, state_dir, status};
 
 /// Keeps a healthy Kubernetes node Ready through control-plane outages, and drains it fast.
 #[derive(Parser)]
@@ -32,11 +32,14 @@ enum Command {
     Drain(drain::cli::Args),
     /// Check what the agent needs on this node, and say how to fix what is missing
     Doctor(run::Place),
-    /// After uninstalling: lift Holdfast's cordons, and remove its annotations and Leases
+    /// After uninstalling: lift Holdfast's cordons, and remove its taints, annotations and Leases
     Cleanup(cleanup::Args),
     /// The work of the chart's init container
     #[command(hide = true)]
     StateDir(state_dir::Args),
+    /// Closes the kubelet's connections for `run`, which starts it
+    #[command(hide = true, name = reconnect::HELPER_COMMAND)]
+    ReconnectHelper,
 }
 
 pub fn main() -> ExitCode {
@@ -71,6 +74,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
             Command::Doctor(place) => doctor::run(place).await,
             Command::Cleanup(args) => cleanup::run(args).await,
             Command::StateDir(args) => state_dir::run(&args).map(succeed),
+            Command::ReconnectHelper => reconnect::run_helper().map(succeed),
         }
     });
     // A read from a hung disk, or a name lookup, must not hold up the exit.

@@ -14,6 +14,7 @@ pub mod heartbeat;
 pub mod logging;
 mod objects;
 pub mod plain_http;
+mod reconnect;
 mod retry;
 pub mod run;
 #[cfg(test)]
@@ -21,4 +22,5 @@ mod scripted_api;
 pub mod state_dir;
 pub mod status;
 pub mod store;
+mod taint;
 mod tasks;

@@ -6,7 +6,8 @@ use std::marker::PhantomData;
 
 use futures::stream::BoxStream;
 use holdfast_common::k8s::ApiError;
-use http::{Request, Response};
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Request, Response};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{
@@ -84,6 +85,17 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Send + 'static> 
     pub async fn patch(&self, name: &str, patch: &Value) -> Result<K, ApiError> {
         let patch = Patch::Merge(patch);
         json(self.send(self.requests.patch(name, &Default::default(), &patch))).await
+    }
+
+    /// Applies a JSON patch, which unlike a merge patch can test a single field.
+    pub async fn json_patch(&self, name: &str, operations: &Value) -> Result<K, ApiError> {
+        let request = (self.requests).patch(name, &Default::default(), &Patch::Merge(operations));
+        let request = request.map(|mut request| {
+            let kind = HeaderValue::from_static("application/json-patch+json");
+            request.headers_mut().insert(CONTENT_TYPE, kind);
+            request
+        });
+        json(self.send(request)).await
     }
 
     pub async fn delete(&self, name: &str, params: &DeleteParams) -> Result<(), ApiError> {

@@ -18,7 +18,7 @@ use crate::config::Settings;
 use crate::status::{Metrics, Sources};
 use crate::store::Store;
 use crate::tasks::Tasks;
-use crate::{clock, cluster, drain, heartbeat, logging, status};
+use crate::{clock, cluster, drain, heartbeat, logging, reconnect, status};
 
 /// Where the agent runs, and with what. `holdfast doctor` takes the same.
 #[derive(Debug, clap::Args)]
@@ -79,6 +79,8 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     #[cfg(target_env = "gnu")]
     keep_large_blocks_off_the_heap();
+    // Each thread has capabilities of its own, so this comes before the first is started.
+    let helper = reconnect::hand_over_capability()?;
     logging::start(&args.logging);
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,
@@ -86,7 +88,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     );
     // Nothing needs saving on the way out: each change is stored as it happens.
     let ended = tokio::select! {
-        failed = work(args) => failed,
+        failed = work(args, helper) => failed,
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
     };
@@ -103,7 +105,7 @@ fn keep_large_blocks_off_the_heap() {
     unsafe { nix::libc::mallopt(nix::libc::M_MMAP_THRESHOLD, 128 << 10) };
 }
 
-async fn work(args: Args) -> anyhow::Result<()> {
+async fn work(args: Args, helper: Result<reconnect::Helper, String>) -> anyhow::Result<()> {
     let started_at = clock::uptime();
     let node_name = args.place.node_name()?;
     let boot_id = clock::boot_id().context("cannot read the boot id")?;
@@ -154,6 +156,7 @@ async fn work(args: Args) -> anyhow::Result<()> {
         store,
         heartbeat: heartbeat.clone(),
         notices: Arc::new(Mutex::new(notices)),
+        helper: Arc::new(Mutex::new(helper)),
         node: watch::Sender::new(None),
         drain_status,
         sources,
@@ -177,6 +180,7 @@ struct Parts {
     store: Store,
     heartbeat: heartbeat::Handle,
     notices: Arc<Mutex<mpsc::Receiver<Notice>>>,
+    helper: Arc<Mutex<Result<reconnect::Helper, String>>>,
     node: watch::Sender<Option<Arc<Node>>>,
     drain_status: watch::Sender<Option<DrainStatus>>,
     sources: Arc<Sources>,
@@ -204,6 +208,10 @@ fn start_tasks(parts: Parts, metrics_address: Option<SocketAddr>) -> Tasks<Parts
             it.settings,
             it.node,
         )
+    });
+    tasks.keep_running("reconnect", async |it| {
+        let (mut helper, config) = (it.helper.lock().await, it.settings.subscribe());
+        reconnect::serve(&mut helper, it.heartbeat, it.credentials, config).await;
     });
     tasks.keep_running("survey", |it| {
         cluster::survey_regularly(it.job_client, it.heartbeat)

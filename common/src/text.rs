@@ -21,6 +21,12 @@ pub fn clipped(text: &str, most: usize) -> String {
     }
 }
 
+/// With commas between them.
+pub fn listed<T: std::fmt::Display>(items: &[T]) -> String {
+    let items: Vec<_> = items.iter().map(T::to_string).collect();
+    items.join(", ")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -9,6 +9,12 @@ image:
 # The config file, as in docs/config.md. Running agents reload it.
 config: {}
 
+heartbeat:
+  # false switches off closing a stuck kubelet's connection, and removes CAP_NET_ADMIN.
+  reconnectKubelet: true
+  # false switches off the taint on a node that stays covered, and removes the right to set it.
+  taintCovered: true
+
 drain:
   # false switches the drain off, and removes the rights that only it needs.
   enabled: true

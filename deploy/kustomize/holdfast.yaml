@@ -32,7 +32,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, watch]
+    verbs: [get, watch, patch]
   - apiGroups: [flowcontrol.apiserver.k8s.io]
     resources: [flowschemas]
     resourceNames: [holdfast]
@@ -46,9 +46,6 @@ metadata:
   labels:
     app.kubernetes.io/name: holdfast
 rules:
-  - apiGroups: [""]
-    resources: [nodes]
-    verbs: [patch]
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
@@ -321,6 +318,8 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+              # Only the helper that closes the kubelet's connection keeps it.
+              add: [NET_ADMIN]
           resources:
             limits:
               memory: 128Mi
@@ -466,9 +465,11 @@ spec:
         object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
         [[dyn(object).?metadata.?annotations.orValue({}), dyn(oldObject).?metadata.?annotations.orValue({})]].all(pair,
           pair.all(side, side.all(k, k.startsWith('holdfast/') || pair[0][?k] == pair[1][?k]))) &&
+        [[object, oldObject].map(node, dyn(node).spec.?taints.orValue([]).filter(taint,
+          taint.key != 'holdfast/covered' || taint.effect != 'NoSchedule'))].all(pair, pair[0] == pair[1]) &&
         [[dyn(object).?spec.orValue({}), dyn(oldObject).?spec.orValue({})]].all(pair,
-          pair.all(side, side.all(k, k == 'unschedulable' || pair[0][?k] == pair[1][?k])))
-      message: an agent may change only the cordon and the holdfast/ annotations
+          pair.all(side, side.all(k, k in ['unschedulable', 'taints'] || pair[0][?k] == pair[1][?k])))
+      message: an agent may change only the cordon, the taint holdfast/covered and the holdfast/ annotations
       reason: Forbidden
 ---
 # Source: holdfast/templates/policy.yaml

@@ -7,11 +7,30 @@ use tar::{Builder, Header};
 use crate::digest::sha256;
 use crate::programs::ARCH;
 
+const CAP_NET_ADMIN: u32 = 12;
+
 /// An OCI layout that `docker load` reads too. The same input gives the same bytes.
 ///
 /// `name` ends in a tag. `settings` is the `config` object of the image's configuration.
 pub fn archive(name: &str, path: &str, executable: &[u8], settings: Value) -> Result<Vec<u8>> {
-    let layer = Blob::new("layer.v1.tar", tar(0o755, [(path, executable)])?);
+    of_layer(name, tar(0o755, [(path, executable)], None)?, settings)
+}
+
+/// As [`archive`], with what `setcap cap_net_admin=p` gives the executable.
+pub fn archive_with_net_admin(
+    name: &str,
+    path: &str,
+    executable: &[u8],
+    settings: Value,
+) -> Result<Vec<u8>> {
+    // `struct vfs_cap_data` of revision 2. The effective bit would make a start without it fail.
+    let capability = [0x0200_0000, 1 << CAP_NET_ADMIN, 0, 0, 0].map(u32::to_le_bytes);
+    let layer = tar(0o755, [(path, executable)], Some(capability.as_flattened()))?;
+    of_layer(name, layer, settings)
+}
+
+fn of_layer(name: &str, layer: Vec<u8>, settings: Value) -> Result<Vec<u8>> {
+    let layer = Blob::new("layer.v1.tar", layer);
     let config = json!({
         "architecture": ARCH,
         "os": "linux",
@@ -40,7 +59,7 @@ pub fn archive(name: &str, path: &str, executable: &[u8], settings: Value) -> Re
         ("manifest.json", for_docker.as_bytes()),
     ];
     let blobs = [&manifest, &config, &layer].map(|blob| (blob.path.as_str(), &blob.bytes[..]));
-    tar(0o644, lists.into_iter().chain(blobs))
+    tar(0o644, lists.into_iter().chain(blobs), None)
 }
 
 struct Blob {
@@ -64,9 +83,15 @@ impl Blob {
     }
 }
 
-fn tar<'a>(mode: u32, files: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> Result<Vec<u8>> {
+fn tar<'a>(
+    mode: u32,
+    files: impl IntoIterator<Item = (&'a str, &'a [u8])>,
+    capability: Option<&[u8]>,
+) -> Result<Vec<u8>> {
     let mut archive = Builder::new(Vec::new());
     for (path, content) in files {
+        archive
+            .append_pax_extensions(capability.map(|it| ("SCHILY.xattr.security.capability", it)))?;
         let mut header = Header::new_ustar();
         header.set_size(content.len() as u64);
         header.set_mode(mode);

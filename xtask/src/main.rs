@@ -24,7 +24,7 @@ enum Task {
     Image(image::Args),
     /// Write the files that are generated from the chart and the config's types
     Manifests,
-    /// Run a local cluster until Ctrl-C, and print its kubeconfig
+    /// Run a local cluster until Ctrl-C, or start and end faults in it
     Lab(lab::Args),
     /// Run the state machines through seeded fault schedules, or replay one
     Sim(sim::Args),

@@ -1,6 +1,7 @@
 //! The seed address, the CA and the agent's identity, kept up to date with their files.
 
 use std::fs;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -9,8 +10,10 @@ use holdfast_common::config::Endpoint;
 use http::{HeaderValue, Uri};
 use kube::client::ConfigExt;
 use kube::config::Kubeconfig;
+use rustls::client::verify_server_name;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use rustls::server::ParsedCertificate;
 use secrecy::ExposeSecret;
 use tokio::sync::watch;
 
@@ -165,6 +168,8 @@ pub struct CredentialSource {
     kubeconfig: Option<PathBuf>,
     current: watch::Sender<Arc<Credentials>>,
     error: watch::Sender<Option<String>>,
+    /// The last that an API server presented, and that passed verification.
+    server_certificate: watch::Sender<Option<CertificateDer<'static>>>,
 }
 
 impl CredentialSource {
@@ -174,6 +179,7 @@ impl CredentialSource {
             kubeconfig,
             current,
             error: watch::Sender::new(None),
+            server_certificate: watch::Sender::new(None),
         })
     }
 
@@ -183,6 +189,22 @@ impl CredentialSource {
 
     pub fn error(&self) -> Option<String> {
         self.error.borrow().clone()
+    }
+
+    /// The address of the `kubernetes` Service, in a pod that was given it.
+    pub(crate) fn service_address(&self) -> Option<SocketAddr> {
+        (self.current().seed.socket_address()).filter(|_| self.kubeconfig.is_none())
+    }
+
+    pub(super) fn server_presented(&self, certificate: &CertificateDer<'_>) {
+        (self.server_certificate).send_replace(Some(certificate.clone().into_owned()));
+    }
+
+    /// Whether the API servers' certificate lists `address`.
+    pub(crate) fn is_certified(&self, address: IpAddr) -> bool {
+        let certificate = self.server_certificate.borrow();
+        let parsed = (certificate.as_ref()).and_then(|it| ParsedCertificate::try_from(it).ok());
+        parsed.is_some_and(|it| verify_server_name(&it, &address.into()).is_ok())
     }
 
     /// Returns once `tls` is no longer current.

@@ -69,8 +69,17 @@ where
 
     /// One read, from etcd.
     pub async fn read(&self) -> Result<(), ApiError> {
+        let reply = json(self.get(format!("{}/{}", self.collection, self.name)));
+        self.take_reply(reply).await
+    }
+
+    /// Takes the answer to a read or a write, which comes from etcd.
+    pub async fn take_reply(
+        &self,
+        reply: impl Future<Output = Result<T, ApiError>>,
+    ) -> Result<(), ApiError> {
         let known = self.newest().version();
-        let object = json(self.get(format!("{}/{}", self.collection, self.name))).await?;
+        let object = reply.await?;
         let news = self.newest().handle_read(known, version(&object), object);
         news.into_iter().for_each(&self.seen);
         Ok(())

@@ -22,6 +22,7 @@ use self::follow::Follower;
 pub use self::survey::{survey, survey_regularly};
 use crate::config::Settings;
 use crate::heartbeat::Handle;
+use crate::taint;
 
 pub const ENDPOINT_SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
 
@@ -57,6 +58,7 @@ pub fn api_servers(slice: &EndpointSlice) -> Vec<Endpoint> {
 }
 
 /// Passes this node's labels to the config, its condition to the heartbeat, and all of it to the drain.
+/// Sets and removes the taint.
 pub async fn follow_node(
     client: kube::Client,
     node_name: String,
@@ -74,10 +76,19 @@ pub async fn follow_node(
         if let Some(readiness) = readiness(&node) {
             heartbeat.tell(Event::NodeSeen(readiness));
         }
+        heartbeat.tell(Event::TaintSeen(taint::is_on(&node)));
         published.send_replace(Some(Arc::new(node)));
     };
     let node = Follower::new(&client, "/api/v1/nodes", &node_name, seen);
+    let set_taint = async |wanted| {
+        // The machine starts these jobs only once it has been told of the Node.
+        let known = published.borrow().clone().unwrap_or_default();
+        let set = node.take_reply(taint::set(&client, &known, wanted)).await;
+        set.inspect_err(|error| tracing::warn!(why = error.to_string(), "cannot change the taint"))
+    };
     tokio::join!(
+        heartbeat.serve_job(Job::Taint, || set_taint(true)),
+        heartbeat.serve_job(Job::Untaint, || set_taint(false)),
         heartbeat.serve_job(Job::WatchNode, || node.watch()),
         heartbeat.serve_job(Job::ReadNode, || node.read()),
     );

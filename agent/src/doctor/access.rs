@@ -1,7 +1,8 @@
 //! What the API server lets the agent do: RBAC, the admission policy, and flow control.
 
 use futures::future::try_join_all;
-use holdfast_common::doctor::{Finding, Right, Scope, needed_rights};
+use holdfast_common::config::Config;
+use holdfast_common::doctor::{Finding, Right, Scope, rights_for};
 use holdfast_common::heartbeat::RENEWAL_ANNOTATION;
 use holdfast_common::k8s::ApiError;
 use http::header::CONTENT_TYPE;
@@ -22,8 +23,8 @@ use crate::objects::{Objects, optional};
 const REAPPLY: &str = "apply the chart again, with helm upgrade or kubectl apply -k";
 const TRY_AGAIN: &str = "run this again once the API server is well";
 
-pub async fn rights(client: &Client, namespace: &str, with_drain: bool) -> Finding {
-    let needed = needed_rights(namespace, with_drain);
+pub async fn rights(client: &Client, namespace: &str, config: &Config) -> Finding {
+    let needed = rights_for(namespace, config);
     let answers = try_join_all(needed.iter().map(|right| is_allowed(client, right)));
     let allowed = match in_time(answers).await {
         Ok(allowed) => allowed,
@@ -31,7 +32,7 @@ pub async fn rights(client: &Client, namespace: &str, with_drain: bool) -> Findi
     };
     let missing = needed.iter().zip(allowed).filter(|(_, allowed)| !allowed);
     let missing: Vec<_> = missing.map(|(right, _)| right.to_string()).collect();
-    match (missing.is_empty(), with_drain) {
+    match (missing.is_empty(), config.drain.enabled) {
         (true, true) => Finding::pass("rights", "all that the heartbeat and the drain need"),
         (true, false) => Finding::pass("rights", "all that the heartbeat needs; the drain is off"),
         (false, _) => Finding::fail(

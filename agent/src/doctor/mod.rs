@@ -4,6 +4,7 @@
 
 mod access;
 mod node;
+mod outage;
 mod paths;
 
 use std::io::{self, Write};
@@ -61,7 +62,7 @@ pub async fn run(place: Place) -> anyhow::Result<ExitCode> {
     let mut config = file.for_unknown_node();
     let (agent, agent_finding) = node::agent(config.status.listen).await;
     report.add([agent_finding, node::state_dir(&place.state_dir)])?;
-    let mut paths = paths::Paths::new(credentials, &node_name);
+    let mut paths = paths::Paths::new(credentials.clone(), &node_name);
     let known = agent.iter().flat_map(|agent| &agent.heartbeat.paths);
     let known = known.map(|path| path.address.clone()).collect();
     let client = paths.try_out(&config, known).await;
@@ -75,10 +76,14 @@ pub async fn run(place: Place) -> anyhow::Result<ExitCode> {
             .await;
     }
     report.add([node::kubelet(&config.heartbeat).await])?;
+    if let Some(status) = agent.map(|agent| agent.heartbeat) {
+        report.add(outage::ongoing(&status))?;
+        report.add(outage::reconnect(&status, &config, &credentials).await)?;
+    }
     report.add(paths.findings())?;
 
     if let Some(client) = &client {
-        report.add([access::rights(client, &namespace, config.drain.enabled).await])?;
+        report.add([access::rights(client, &namespace, &config).await])?;
         report.add(access::renewal(client, &node_name).await)?;
         report.add([grace_period(client, &config).await])?;
     } else {

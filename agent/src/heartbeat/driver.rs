@@ -19,8 +19,8 @@ use super::client::SharedRoute;
 use super::jobs::{Jobs, Run};
 use super::lease_api;
 use crate::api::{Connection, Dialer};
-use crate::clock;
 use crate::plain_http::PlainHttp;
+use crate::{clock, reconnect};
 
 /// What other threads tell the driver.
 pub enum Message {
@@ -36,6 +36,7 @@ pub struct Outlets {
     pub route_path: watch::Sender<Endpoint>,
     pub notices: mpsc::Sender<Notice>,
     pub jobs: Jobs,
+    pub reconnect: watch::Sender<Option<reconnect::Order>>,
 }
 
 /// In the order in which they are heard. A reply that came with a GOAWAY precedes the connection's
@@ -159,6 +160,10 @@ impl Driver {
             Action::StopWatching => drop(self.sources.remove(&Source::Watch(self.selected()))),
             Action::Start(job) => self.outlets.jobs.start(job),
             Action::Stop(job) => self.outlets.jobs.stop(job),
+            Action::ReconnectKubelet { dry_run } => {
+                let at = clock::uptime();
+                (self.outlets.reconnect).send_replace(Some(reconnect::Order { at, dry_run }));
+            }
             Action::Remember(memory) => drop(self.outlets.memory.send_replace(Some(*memory))),
             Action::Report(notice) => drop(self.outlets.notices.try_send(notice)),
         }

@@ -23,8 +23,8 @@ use self::driver::{Driver, Message, Outlets};
 use self::jobs::{Jobs, WantedRuns};
 pub use self::notices::pass_on_notices;
 use crate::api::{CredentialSource, Dialer, Route};
-use crate::clock;
 use crate::store::{Record, Store};
+use crate::{clock, reconnect};
 
 /// Longer than any hitch on a busy node, and far shorter than the grace period.
 const STUCK_AFTER: Duration = Duration::from_secs(10);
@@ -44,6 +44,7 @@ pub struct Handle {
     wanted_runs: Arc<WantedRuns>,
     shared_route: watch::Receiver<Option<SharedRoute>>,
     calls: Arc<Semaphore>,
+    pub(crate) reconnect_orders: watch::Receiver<Option<reconnect::Order>>,
     pub route: Route,
 }
 
@@ -70,6 +71,7 @@ pub fn start(
         route_path: watch::Sender::new(seed),
         notices,
         jobs: Jobs::new(),
+        reconnect: watch::Sender::new(None),
     };
     let handle = Handle {
         inbox,
@@ -78,6 +80,7 @@ pub fn start(
         wanted_runs: Arc::new(outlets.jobs.subscribe()),
         shared_route: outlets.route.subscribe(),
         calls: Arc::new(Semaphore::new(MAX_CALLS)),
+        reconnect_orders: outlets.reconnect.subscribe(),
         route: outlets.route_path.subscribe(),
     };
     let dialer = Dialer::new(credentials, config.clone(), MAX_IDLE_SOCKETS);

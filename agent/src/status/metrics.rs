@@ -1,7 +1,8 @@
-//! The status as Prometheus metrics. Every label takes its values from a fixed set.
+//! The status as Prometheus metrics. Every label but a failed server's address has a fixed set of values.
 
 use holdfast_common::status::{
-    AttemptResult, NotRenewing, Pace, PathSource, Status, Unprotected, name_of,
+    AttemptResult, HeartbeatStatus, NotRenewing, OutageCause, Pace, PathSource, ReconnectResult,
+    Status, Unprotected, name_of,
 };
 use holdfast_common::time::Seconds;
 use metrics::{counter, describe_counter, describe_gauge, gauge};
@@ -199,6 +200,8 @@ fn record(status: &Status) {
         paths,
     );
 
+    record_outages(heartbeat);
+
     total(
         "holdfast_renewals_total",
         "Renewals by Holdfast that reached the Lease.",
@@ -221,5 +224,49 @@ fn record(status: &Status) {
     for result in AttemptResult::ALL {
         counter!("holdfast_attempts_total", "result" => name_of(result))
             .absolute(totals.attempts.get(&result).copied().unwrap_or(0));
+    }
+}
+
+fn record_outages(heartbeat: &HeartbeatStatus) {
+    let (ongoing, totals) = (heartbeat.ongoing_outage.as_ref(), &heartbeat.totals);
+    let cause = ongoing.and_then(|outage| outage.cause);
+    by_label(
+        "holdfast_outage_cause",
+        "1 for the cause of the ongoing outage.",
+        "cause",
+        OutageCause::ALL.map(|it| (name_of(it), f64::from(cause == Some(it)))),
+    );
+    let latest = ongoing.or(heartbeat.outages.last()).into_iter();
+    by_label(
+        "holdfast_outage_server",
+        "An API server that failed: 1 in the ongoing outage, or else 0 in the last one.",
+        "server",
+        (latest.flat_map(|it| &it.servers)).map(|it| (it.to_string(), ongoing.is_some().into())),
+    );
+    flag(
+        "holdfast_node_tainted",
+        "Whether the node has the taint holdfast/covered.",
+        heartbeat.tainted,
+    );
+    flag(
+        "holdfast_reconnect_supported",
+        "Whether the agent is able to close the kubelet's connection.",
+        heartbeat.reconnect.supported,
+    );
+    describe_counter!(
+        "holdfast_outage_causes_total",
+        "Outages that have ended, by their cause."
+    );
+    for cause in OutageCause::ALL {
+        counter!("holdfast_outage_causes_total", "cause" => name_of(cause))
+            .absolute(totals.outage_causes.get(&cause).copied().unwrap_or(0));
+    }
+    describe_counter!(
+        "holdfast_kubelet_reconnects_total",
+        "Tries at reconnecting the kubelet, by what came of them."
+    );
+    for result in ReconnectResult::FINAL {
+        counter!("holdfast_kubelet_reconnects_total", "result" => name_of(result))
+            .absolute(totals.reconnects.get(&result).copied().unwrap_or(0));
     }
 }

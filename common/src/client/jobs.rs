@@ -12,6 +12,7 @@ use crate::time::Uptime;
 /// A watch is opened anew after this, and up to a fifth more, which also tries the token.
 const WATCH_LIFETIME: Duration = Duration::from_secs(5 * 60);
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+const TAINT_TIMEOUT: Duration = Duration::from_secs(7);
 const SURVEY_EVERY: Duration = Duration::from_secs(20 * 60);
 /// Below this an agent retries faster, so a count that a new cluster has outgrown does harm.
 const SMALL_BELOW_NODES: u32 = 200;
@@ -21,6 +22,9 @@ const QUIET_AFTER_EVENT: Duration = Duration::from_secs(5 * 60);
 /// Each is one request. They are listed by priority.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Job {
+    /// Gives the Node [`crate::heartbeat::COVERED_TAINT`].
+    Taint,
+    Untaint,
     /// Every limit and every line depends on it.
     CountNodes,
     WatchNode,
@@ -31,28 +35,44 @@ pub enum Job {
     ReadVersion,
     /// Posts one Event for the outages that were covered since the last.
     PostEvent,
+    /// Posts the Event for a node that stays covered.
+    PostCovered,
 }
 
 impl Job {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 9] = [
+        Self::Taint,
+        Self::Untaint,
         Self::CountNodes,
         Self::WatchNode,
         Self::ReadNode,
         Self::WatchServers,
         Self::ReadVersion,
         Self::PostEvent,
+        Self::PostCovered,
     ];
 
     pub fn is_watch(self) -> bool {
         matches!(self, Self::WatchNode | Self::WatchServers)
     }
 
+    /// The scheduler acts on these, so they do not rest with the other jobs.
+    pub fn is_taint(self) -> bool {
+        matches!(self, Self::Taint | Self::Untaint)
+    }
+
+    fn is_event(self) -> bool {
+        matches!(self, Self::PostEvent | Self::PostCovered)
+    }
+
     /// How fast the fleet gets through it, when it falls due on all nodes at once.
     fn fleet_per_second(self) -> u32 {
         match self {
+            Self::Taint | Self::Untaint => 200,
             // A drain waits for these.
             Self::WatchNode | Self::ReadNode => 50,
-            Self::WatchServers | Self::ReadVersion | Self::CountNodes | Self::PostEvent => 10,
+            Self::WatchServers | Self::ReadVersion | Self::CountNodes => 10,
+            Self::PostEvent | Self::PostCovered => 10,
         }
     }
 }
@@ -83,10 +103,14 @@ impl Jobs {
     pub fn new(now: Uptime) -> Self {
         let states = Job::ALL.map(|job| State {
             run: None,
-            next: (!matches!(job, Job::ReadNode | Job::PostEvent)).then_some(Turn::first(now)),
+            next: (job.is_watch() || matches!(job, Job::CountNodes | Job::ReadVersion))
+                .then_some(Turn::first(now)),
             not_before: Uptime::ZERO,
             reopen: Reopen::new(Duration::from_secs(60)),
-            retry: Backoff::new(Duration::from_secs(10), SURVEY_EVERY),
+            retry: match job.is_taint() {
+                true => Backoff::new(Duration::from_secs(2), Duration::from_secs(120)),
+                false => Backoff::new(Duration::from_secs(10), SURVEY_EVERY),
+            },
         });
         let recount = Backoff::new(FIRST_RECOUNT_WITHIN, SURVEY_EVERY * 2);
         Self { states, recount }
@@ -98,6 +122,21 @@ impl Jobs {
         if state.next.is_none() {
             state.next = Some(Turn::draw(now.max(state.not_before), rng));
         }
+    }
+
+    pub fn withdraw(&mut self, job: Job) {
+        self.states[job as usize].next = None;
+    }
+
+    /// Keeps the job in line for as long as it is wanted, with a back-off from run to run.
+    pub fn want(&mut self, job: Job, is_wanted: bool, turn: impl FnOnce() -> Turn) {
+        let state = &mut self.states[job as usize];
+        state.next = (is_wanted && state.run.is_none()).then(|| state.next.unwrap_or_else(turn));
+    }
+
+    /// What the job was wanted for has come about.
+    pub fn succeeded(&mut self, job: Job) {
+        self.states[job as usize].retry.reset();
     }
 
     /// Makes a watch that runs start again, in its turn.
@@ -122,13 +161,18 @@ impl Jobs {
         let run = Run {
             connection,
             since: now,
-            until: now + CALL_TIMEOUT,
+            until: now
+                + if job.is_taint() {
+                    TAINT_TIMEOUT
+                } else {
+                    CALL_TIMEOUT
+                },
         };
         state.run = Some(run);
         state.next = job
             .is_watch()
             .then(|| Turn::first(now + WATCH_LIFETIME + up_to(WATCH_LIFETIME / 5, rng)));
-        if job == Job::PostEvent {
+        if job.is_event() {
             state.not_before = now + QUIET_AFTER_EVENT;
         }
     }
@@ -162,7 +206,11 @@ impl Jobs {
                 SURVEY_EVERY + up_to(SURVEY_EVERY, rng)
             }
             Job::ReadVersion | Job::CountNodes => state.retry.next_wait(rng),
-            Job::ReadNode | Job::PostEvent => return,
+            Job::Taint | Job::Untaint => {
+                state.not_before = state.not_before.max(now + state.retry.next_wait(rng));
+                return;
+            }
+            Job::ReadNode | Job::PostEvent | Job::PostCovered => return,
         };
         state.next = Some(Turn::first(now + wait));
     }
@@ -180,7 +228,7 @@ impl Jobs {
     pub fn lost(&mut self, job: Job, connection: ConnectionId, now: Uptime, rng: &mut Rng) -> bool {
         let state = &mut self.states[job as usize];
         let was_there = (state.run.take_if(|run| run.connection == connection)).is_some();
-        if was_there && job != Job::PostEvent {
+        if was_there && !job.is_event() {
             state.next = Some(Turn::draw(now, rng));
         }
         was_there

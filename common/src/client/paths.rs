@@ -192,6 +192,16 @@ impl Paths {
         self.all.iter().map(|path| &path.endpoint)
     }
 
+    /// The paths that each lead to one server of several.
+    pub fn servers(&self) -> impl Iterator<Item = &Endpoint> {
+        let is_listed =
+            |it: &Path| self.discovered.len() > 1 && self.discovered.contains(&it.endpoint);
+        let own = (self.all.iter()).filter(move |it| {
+            !self.is_unproven(it) && (is_listed(it) || (!it.is_shared && self.has_a_choice()))
+        });
+        own.map(|path| &path.endpoint)
+    }
+
     pub fn get(&self, endpoint: &Endpoint) -> Option<&Path> {
         find(&self.all, endpoint)
     }

@@ -40,18 +40,17 @@ impl Default for ApiConfig {
 impl ApiConfig {
     pub const MOST_ENDPOINTS: usize = 16;
 
-    pub(super) fn check(&self) -> Result<(), Conflict> {
-        if self.endpoints.len() > Self::MOST_ENDPOINTS {
-            let advice = format!(
-                "{} are too many: list at most {}",
-                self.endpoints.len(),
-                Self::MOST_ENDPOINTS
-            );
-            return Err(Conflict {
-                key: "api.endpoints",
-                advice,
-            });
+    pub(super) fn check_count(key: &'static str, endpoints: &[Endpoint]) -> Result<(), Conflict> {
+        let (count, most) = (endpoints.len(), Self::MOST_ENDPOINTS);
+        if count > most {
+            let advice = format!("{count} are too many: list at most {most}");
+            return Err(Conflict { key, advice });
         }
+        Ok(())
+    }
+
+    pub(super) fn check(&self) -> Result<(), Conflict> {
+        Self::check_count("api.endpoints", &self.endpoints)?;
         let is_label = |label: &str| {
             !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
         };
@@ -84,7 +83,12 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn is_ip_address(&self) -> bool {
-        self.to_string().parse::<SocketAddr>().is_ok()
+        self.socket_address().is_some()
+    }
+
+    /// `None` for a host name.
+    pub fn socket_address(&self) -> Option<SocketAddr> {
+        self.to_string().parse().ok()
     }
 }
 

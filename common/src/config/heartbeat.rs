@@ -5,7 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Auto, Conflict, PlainHttpUrl};
+use super::{ApiConfig, Auto, Conflict, Endpoint, PlainHttpUrl};
 use crate::time::Span;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -33,6 +33,15 @@ pub struct HeartbeatConfig {
     pub max_cover: Span,
     /// The kubelet's health check, which must pass just before each renewal.
     pub kubelet_health_url: PlainHttpUrl,
+    /// Close the API connection of a healthy kubelet that is late while Holdfast gets through, so
+    /// that it dials again. It needs `CAP_NET_ADMIN`. In `observe` mode it only reports.
+    pub reconnect_kubelet: bool,
+    /// Where the kubelet reaches the API, each as `host:port` or `https://host:port`. Only
+    /// connections to these are then closed. Empty means that the agent works it out. At most 16.
+    #[serde(deserialize_with = "super::or_default")]
+    pub kubelet_endpoints: Vec<Endpoint>,
+    /// Give a node that stays covered the taint `holdfast/covered:NoSchedule`.
+    pub taint_covered: bool,
 }
 
 impl Default for HeartbeatConfig {
@@ -45,6 +54,9 @@ impl Default for HeartbeatConfig {
             kubelet_health_url: PlainHttpUrl(http::Uri::from_static(
                 "http://127.0.0.1:10248/healthz",
             )),
+            reconnect_kubelet: true,
+            kubelet_endpoints: Vec::new(),
+            taint_covered: true,
         }
     }
 }
@@ -63,6 +75,7 @@ impl HeartbeatConfig {
     }
 
     pub(super) fn check(&self) -> Result<(), Conflict> {
+        ApiConfig::check_count("heartbeat.kubeletEndpoints", &self.kubelet_endpoints)?;
         let grace = self.grace_period.fixed().unwrap_or(Span(Self::USUAL_GRACE));
         if grace < Self::SHORTEST_GRACE {
             let advice = format!(

@@ -6,7 +6,7 @@ mod rights;
 use std::fmt;
 
 pub use self::grace::judge_grace;
-pub use self::rights::{Right, Scope, needed_rights};
+pub use self::rights::{Right, Scope, needed_rights, rights_for};
 use crate::text::printable;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

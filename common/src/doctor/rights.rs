@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::config::Config;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope<'a> {
     Cluster,
@@ -18,8 +20,15 @@ pub struct Right<'a> {
     pub verb: &'a str,
 }
 
-/// `namespace` is Holdfast's own.
+/// `namespace` is Holdfast's own. The taint is on, as by default.
 pub fn needed_rights(namespace: &str, with_drain: bool) -> Vec<Right<'_>> {
+    let mut config = Config::default();
+    config.drain.enabled = with_drain;
+    rights_for(namespace, &config)
+}
+
+pub fn rights_for<'a>(namespace: &'a str, config: &Config) -> Vec<Right<'a>> {
+    let with_drain = config.drain.enabled;
     use Scope::{Cluster, Namespace};
     #[rustfmt::skip]
     let heartbeat = [
@@ -31,7 +40,6 @@ pub fn needed_rights(namespace: &str, with_drain: bool) -> Vec<Right<'_>> {
     ];
     #[rustfmt::skip]
     let drain = [
-        (Cluster, "", "nodes", None, "patch"),
         (Cluster, "", "pods", None, "get list watch"),
         (Cluster, "", "pods/eviction", None, "create"),
         (Cluster, "", "persistentvolumeclaims", None, "get"),
@@ -42,8 +50,10 @@ pub fn needed_rights(namespace: &str, with_drain: bool) -> Vec<Right<'_>> {
         (Cluster, "apps", "daemonsets", None, "get"),
         (Namespace(namespace), "coordination.k8s.io", "leases", None, "list create patch delete"),
     ];
+    let patch_node = (Cluster, "", "nodes", None, "patch");
     let rules = heartbeat
         .into_iter()
+        .chain((with_drain || config.heartbeat.taint_covered).then_some(patch_node))
         .chain(drain.into_iter().filter(|_| with_drain));
     rules
         .flat_map(|(scope, group, resource, name, verbs)| {

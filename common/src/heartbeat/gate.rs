@@ -26,6 +26,7 @@ pub struct Gate {
     asked_at: Option<Uptime>,
     answer: Option<(Uptime, Result<(), String>)>,
     failing: Option<Failing>,
+    failed_at: Option<Uptime>,
 }
 
 impl Gate {
@@ -47,6 +48,7 @@ impl Gate {
                 kubelet_wrote_at: None,
             };
             self.failing = result.is_err().then_some(self.failing.unwrap_or(first));
+            self.failed_at = result.is_err().then_some(now).or(self.failed_at);
             self.answer = Some((now, result));
         }
     }
@@ -57,6 +59,11 @@ impl Gate {
 
     pub fn failure(&self) -> Option<&str> {
         self.answer.as_ref()?.1.as_ref().err().map(String::as_str)
+    }
+
+    /// When the check last failed.
+    pub fn failed_at(&self) -> Option<Uptime> {
+        self.failed_at
     }
 
     pub fn kubelet_wrote(&mut self, at: Uptime) {

@@ -5,25 +5,21 @@ use std::time::Duration;
 
 use super::attempts::Attempt;
 use super::lease::Tracked;
+use super::stretch::{Setting, Stretch, add_server};
 use crate::config::Endpoint;
 use crate::status::{
-    AttemptMark, AttemptResult, ClockStep, Outage, RequestKind, Timeline, Totals, WriteMark, Writer,
+    AttemptMark, AttemptResult, ClockStep, Outage, OutageCause, RequestKind, Timeline, Totals,
+    WriteMark, Writer,
 };
 use crate::time::{Now, Seconds, Uptime};
 
 const MOST_OUTAGES: usize = 16;
 /// Ten minutes of calm at the default pace.
 const MOST_MARKS: usize = 120;
+/// A reconnect can end an outage before its server has left the EndpointSlice, or been checked.
+const AMEND_FOR: Duration = Duration::from_secs(30);
 /// Slewing by NTP stays far below this between two events.
 const SMALLEST_CLOCK_STEP_SECONDS: f64 = 1.0;
-
-/// The time since the kubelet's last write, which is an outage if it grows long.
-#[derive(Clone, Copy, Debug, Default)]
-struct Stretch {
-    longest_silence: Duration,
-    renewals: u32,
-    attempts: u32,
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct History {
@@ -31,7 +27,8 @@ pub struct History {
     pub outages: Vec<Outage>,
     pub totals: Totals,
     pub clock_step: Option<ClockStep>,
-    stretch: Stretch,
+    pub stretch: Stretch,
+    amend_until: Uptime,
     writes: VecDeque<(Uptime, Writer)>,
     attempts: VecDeque<(Uptime, Duration, Endpoint, RequestKind, AttemptResult)>,
     last_reading: Option<Now>,
@@ -77,55 +74,49 @@ impl History {
         &mut self,
         now: Now,
         at: Uptime,
-        before: Option<&Tracked>,
+        before: Option<(&Tracked, Setting)>,
         writer: Writer,
-        grace: Duration,
     ) -> Option<Outage> {
         keep(&mut self.writes, (at, writer));
-        let before = before?;
-        self.stretch.longest_silence = self.stretch.longest_silence.max(at.since(before.raised_at));
+        let (before, setting) = before?;
+        let stretch = &mut self.stretch;
+        stretch.longest_silence = stretch.longest_silence.max(at.since(before.counted_at()));
         if writer == Writer::Holdfast {
             self.totals.renewals += 1;
-            self.stretch.renewals += 1;
+            stretch.renewals += 1;
             return None;
         }
-        let outage = self.outage_until(now, at, before, grace);
-        self.stretch = Stretch::default();
-        let outage = outage?;
+        let outage = std::mem::take(stretch).outage(now, at, before, setting)?;
         self.totals.outages += 1;
+        if let Some(cause) = outage.cause {
+            *self.totals.outage_causes.entry(cause).or_default() += 1;
+        }
+        self.amend_until = now.uptime + AMEND_FOR;
         self.outages.push(outage.clone());
         self.drop_oldest_outages();
         Some(outage)
     }
 
-    /// The outage as it stands at `until`, if the kubelet is late by then.
-    pub fn outage_until(
-        &self,
-        now: Now,
-        until: Uptime,
-        lease: &Tracked,
-        grace: Duration,
-    ) -> Option<Outage> {
-        let kubelet_wrote_at = lease
-            .kubelet_wrote_at
-            .filter(|_| until >= lease.kubelet_late_at())?;
-        let longest_silence = self
-            .stretch
-            .longest_silence
-            .max(until.since(lease.raised_at));
-        Some(Outage {
-            started: now
-                .wall
-                .checked_sub(now.uptime.since(kubelet_wrote_at))
-                .unwrap_or(now.wall),
-            kubelet_silent_seconds: until.since(kubelet_wrote_at).into(),
-            longest_silence_seconds: longest_silence.into(),
-            margin_seconds: Seconds(
-                (grace.as_millis() as f64 - longest_silence.as_millis() as f64) / 1e3,
-            ),
-            renewals: self.stretch.renewals,
-            attempts: self.stretch.attempts,
-        })
+    /// `server` is `None` behind a balancer.
+    pub fn server_failed(&mut self, now: Uptime, server: Option<&Endpoint>) {
+        self.stretch.any_server_failed = true;
+        let Some(server) = server else {
+            return;
+        };
+        add_server(&mut self.stretch.servers, server);
+        let unexplained = self.outages.last_mut().filter(|it| {
+            let may_be_a_server = [OutageCause::SomeServers, OutageCause::KubeletConnection];
+            it.servers.is_empty() && it.cause.is_some_and(|it| may_be_a_server.contains(&it))
+        });
+        if let Some(outage) = unexplained.filter(|_| now < self.amend_until) {
+            outage.cause = Some(OutageCause::SomeServers);
+            outage.servers.push(server.clone());
+        }
+    }
+
+    /// Whether a server that fails now still explains the last outage.
+    pub fn may_amend(&self, now: Uptime) -> bool {
+        now < self.amend_until
     }
 
     pub fn recall_outages(&mut self, older: Vec<Outage>) {

@@ -67,6 +67,9 @@ pub struct Tracked {
     pub written_at: Uptime,
     /// The latest time of a write that was not a guess.
     dated_at: Uptime,
+    /// When the last write landed, and the kubelet's last. One that a server held is older.
+    landed_at: Uptime,
+    kubelet_landed_at: Uptime,
 }
 
 impl Tracked {
@@ -143,7 +146,28 @@ impl Tracked {
             ignores_renewal,
             written_at,
             dated_at: if is_a_guess { dated_before } else { written_at },
+            landed_at: before.map_or(Uptime::ZERO, |before| before.landed_at),
+            kubelet_landed_at: before.map_or(Uptime::ZERO, |before| before.kubelet_landed_at),
         }
+    }
+
+    pub fn landed(&mut self, at: Uptime) {
+        if !self.is_set_back() {
+            self.landed_at = at;
+        }
+        if self.writer == Writer::Kubelet {
+            self.kubelet_landed_at = at;
+        }
+    }
+
+    /// When the node controller's grace period last started afresh.
+    pub fn counted_at(&self) -> Uptime {
+        self.raised_at.max(self.landed_at)
+    }
+
+    /// When the kubelet's last write arrived, which is where its silence starts.
+    pub fn kubelet_heard_at(&self) -> Option<Uptime> {
+        Some(self.kubelet_wrote_at?.max(self.kubelet_landed_at))
     }
 
     pub fn took(&mut self, latency: Duration) {
@@ -167,7 +191,8 @@ impl Tracked {
     /// from the end of one write, and the next may take a conflict and a read.
     pub fn kubelet_late_at(&self) -> Uptime {
         self.kubelet_wrote_at.map_or(Uptime::ZERO, |wrote_at| {
-            wrote_at + self.kubelet_period * 3 / 2 + self.kubelet_latency * 3
+            let rests_from = (wrote_at + self.kubelet_latency * 3).max(self.kubelet_landed_at);
+            rests_from + self.kubelet_period * 3 / 2
         })
     }
 

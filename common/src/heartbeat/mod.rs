@@ -12,8 +12,11 @@ mod lease;
 mod machine;
 mod pace;
 mod protocol;
+mod reconnects;
 mod report;
+pub mod sockets;
 mod spacing;
+mod stretch;
 #[cfg(test)]
 mod tests;
 mod watch;
@@ -22,6 +25,7 @@ pub use self::gate::HEALTH_CHECK_TIMEOUT;
 pub use self::lease::{Lease, RENEWAL_ANNOTATION, Renewal};
 pub use self::machine::Heartbeat;
 pub use self::protocol::{
-    Action, AttemptId, Cluster, Event, Failure, Memory, Notice, Outcome, Request, Route,
+    Action, AttemptId, COVERED_TAINT, Cluster, Event, Failure, Memory, Notice, Outcome, Request,
+    Route,
 };
 pub use crate::client::limiter::{Allowance, FLEET_REQUESTS_PER_SECOND};

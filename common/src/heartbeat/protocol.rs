@@ -6,12 +6,16 @@ use serde::{Deserialize, Serialize};
 
 use super::lease::{Lease, Renewal};
 use super::pace::Adaptation;
+use super::reconnects::Reconnects;
 use crate::client::paths::Resolved;
 use crate::client::{ConnectionId, Job};
 use crate::config::{ApiConfig, Endpoint, HeartbeatConfig};
 use crate::retry::FailureClass;
-use crate::status::{NotRenewing, Outage, Pace, Readiness, Unprotected};
+use crate::status::{NotRenewing, Outage, Pace, Readiness, Reconnect, Unprotected};
 use crate::time::{BootId, Seconds, Uptime};
+
+/// The key of the `NoSchedule` taint on a node that stays covered.
+pub const COVERED_TAINT: &str = "holdfast/covered";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AttemptId(pub u64);
@@ -53,6 +57,13 @@ pub enum Event {
         name: Endpoint,
         addresses: Vec<Endpoint>,
     },
+    /// Whether the Node has [`COVERED_TAINT`].
+    TaintSeen(bool),
+    /// Whether sockets can be closed, or why not. Until they can, none is asked for.
+    ReconnectProbed(Result<(), String>),
+    /// The answer to [`Action::ReconnectKubelet`]: where its connections lead, or why none is closed.
+    /// The peers come before the closing, which the kubelet's write may overtake. An error may follow.
+    KubeletReconnected(Result<Vec<Endpoint>, String>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -124,6 +135,10 @@ pub enum Action {
     /// Run it on [`super::Heartbeat::route`], in place of any earlier run.
     Start(Job),
     Stop(Job),
+    /// Close the kubelet's connections to the API at once. In a dry run, only find them.
+    ReconnectKubelet {
+        dry_run: bool,
+    },
     Remember(Box<Memory>),
     Report(Notice),
 }
@@ -149,6 +164,10 @@ pub enum Notice {
     Unprotected(Unprotected),
     /// The Lease's annotation is dated too far ahead to be believed.
     RenewalIgnored,
+    /// A try has its result.
+    Reconnect(Reconnect),
+    /// The Node has got [`COVERED_TAINT`], or lost it.
+    Tainted(bool),
 }
 
 /// The way for every call but the Lease's.
@@ -194,4 +213,6 @@ pub struct Memory {
     pub(super) boot_id: BootId,
     pub(super) holds: Vec<(Endpoint, Uptime)>,
     pub(super) adaptation: Adaptation,
+    #[serde(default)]
+    pub(super) reconnects: Reconnects,
 }

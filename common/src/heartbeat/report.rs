@@ -7,8 +7,8 @@ use super::machine::{Heartbeat, Knowledge};
 use super::protocol::{Action, Notice};
 use crate::config::{Endpoint, Mode};
 use crate::status::{
-    ConnectionStatus, HeartbeatStatus, LeaseStatus, NotRenewing, Pace, Readiness, TimingStatus,
-    Unprotected, WatchStatus,
+    ConnectionStatus, HeartbeatStatus, LeaseStatus, NotRenewing, Pace, Readiness, ReconnectStatus,
+    TimingStatus, Unprotected, WatchStatus,
 };
 use crate::time::{Now, Uptime};
 
@@ -18,6 +18,8 @@ const STEADY_AFTER: Duration = Duration::from_secs(30);
 const REFUSALS_THAT_LAST: u32 = 2;
 /// A request that has gone unanswered for this long casts doubt on what the Node watch last said.
 const NODE_IN_DOUBT_AFTER: Duration = Duration::from_secs(5);
+/// A kubelet that is back posts its status within 10 s, or 20 s if a request of its still hangs.
+const STATUS_IS_POSTED_WITHIN: Duration = Duration::from_secs(25);
 
 /// What the operator has been told already.
 #[derive(Clone, Debug, Default)]
@@ -27,6 +29,7 @@ pub struct Told {
     pace: Pace,
     kubelet_late: bool,
     fresh_but_unknown: bool,
+    fresh_but_unknown_since: Option<Uptime>,
     unprotected: Option<Unprotected>,
     ignores_renewal: bool,
     /// A lasting fault, such as a missing right, would otherwise be told every kubelet period.
@@ -69,6 +72,8 @@ impl Heartbeat {
         if changed(&mut self.told.pace, pace) {
             tell(Notice::PaceChanged(pace));
         }
+        let since = self.told.fresh_but_unknown_since.unwrap_or(now);
+        self.told.fresh_but_unknown_since = self.looks_fresh_but_unknown(now).then_some(since);
         let fresh_but_unknown = self.is_fresh_but_unknown(now);
         if changed(&mut self.told.fresh_but_unknown, fresh_but_unknown) && fresh_but_unknown {
             tell(Notice::FreshButUnknown);
@@ -83,16 +88,27 @@ impl Heartbeat {
         if changed(&mut self.told.ignores_renewal, lease.ignores_renewal) && lease.ignores_renewal {
             tell(Notice::RenewalIgnored);
         }
-        let is_late = now >= lease.kubelet_late_at();
+        let late_at = self.known_late_at(lease);
+        let is_late = now >= late_at;
         if changed(&mut self.told.kubelet_late, is_late) && is_late {
             tell(Notice::KubeletLate {
-                silent_for: now.since(lease.kubelet_wrote_at?).into(),
+                silent_for: now.since(lease.kubelet_heard_at()?).into(),
             });
         }
-        (!is_late).then(|| lease.kubelet_late_at())
+        (!is_late).then_some(late_at)
     }
 
-    fn unprotected(&self) -> Option<Unprotected> {
+    /// In `observe` mode only the watches tell of the kubelet's writes, and they may have stalled.
+    /// So the read that its lateness brings on must confirm it, or go unanswered.
+    fn known_late_at(&self, lease: &Tracked) -> Uptime {
+        let late_at = lease.kubelet_late_at();
+        match self.config.mode == Mode::Observe && self.answered_at < late_at {
+            true => late_at + NODE_IN_DOUBT_AFTER,
+            false => late_at,
+        }
+    }
+
+    pub(super) fn unprotected(&self) -> Option<Unprotected> {
         if self.config.mode == Mode::Disabled {
             None
         } else if self.refusals.is_some_and(|it| it.0 >= REFUSALS_THAT_LAST) {
@@ -109,6 +125,12 @@ impl Heartbeat {
     }
 
     fn is_fresh_but_unknown(&self, now: Uptime) -> bool {
+        let since = self.told.fresh_but_unknown_since;
+        since.is_some_and(|since| now.since(since) >= STATUS_IS_POSTED_WITHIN)
+            && self.looks_fresh_but_unknown(now)
+    }
+
+    fn looks_fresh_but_unknown(&self, now: Uptime) -> bool {
         let is_fresh = self
             .reported_lease()
             .is_some_and(|lease| now.since(lease.raised_at) < lease.kubelet_period * 3 / 2);
@@ -125,6 +147,7 @@ impl Heartbeat {
         let allowance = self.allowance();
         let not_renewing = self.not_renewing(now.uptime);
         let tracked = self.reported_lease();
+        let late = tracked.filter(|lease| now.uptime >= self.known_late_at(lease));
         let is_cut_off = (self.round.as_ref())
             .is_some_and(|round| now.uptime.since(round.started) >= NODE_IN_DOUBT_AFTER);
         let watching = self.connections.iter().find(|it| it.watch.is_open());
@@ -160,6 +183,14 @@ impl Heartbeat {
             fresh_but_unknown: self.is_fresh_but_unknown(now.uptime),
             lease,
             kubelet: self.gate.status(now.uptime),
+            reconnect: ReconnectStatus {
+                enabled: self.config.reconnect_kubelet && self.config.mode != Mode::Disabled,
+                supported: self.reconnect_support == Some(Ok(())),
+                error: self.reconnect_support.clone().and_then(Result::err),
+                gave_up: (tracked.and_then(Tracked::kubelet_heard_at))
+                    .is_some_and(|began| self.reconnects.next_at(began).is_none()),
+            },
+            tainted: self.is_tainted == Some(true),
             timing: TimingStatus {
                 grace_period_seconds: timing.grace.into(),
                 grace_period_source: timing.grace_source,
@@ -180,9 +211,9 @@ impl Heartbeat {
                 path: watching.map(|it| it.path.clone()),
                 error: self.watch_trouble.clone(),
             },
-            ongoing_outage: tracked.and_then(|lease| {
-                self.history
-                    .outage_until(now, now.uptime, lease, timing.grace)
+            ongoing_outage: late.and_then(|lease| {
+                let setting = self.setting(lease, now.uptime);
+                self.history.stretch.outage(now, now.uptime, lease, setting)
             }),
             outages: self.history.outages.clone(),
             last_clock_step: self.history.clock_step.clone(),

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::{Outage, OutageCause, ReconnectResult};
 use crate::config::{Endpoint, Mode};
 use crate::time::Seconds;
 
@@ -25,6 +26,11 @@ pub struct HeartbeatStatus {
     pub fresh_but_unknown: bool,
     pub lease: Option<LeaseStatus>,
     pub kubelet: Option<KubeletStatus>,
+    #[serde(default)]
+    pub reconnect: ReconnectStatus,
+    /// Whether the Node has the taint `holdfast/covered`.
+    #[serde(default)]
+    pub tainted: bool,
     pub timing: TimingStatus,
     pub next_attempt_in_seconds: Option<Seconds>,
     pub paths: Vec<PathStatus>,
@@ -243,19 +249,17 @@ pub struct WatchStatus {
     pub error: Option<String>,
 }
 
-/// A time in which the kubelet was not seen to write for one and a half of its periods or more.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Outage {
-    /// The kubelet's last write before it.
-    pub started: Timestamp,
-    pub kubelet_silent_seconds: Seconds,
-    /// The longest time with no renewal from either writer.
-    pub longest_silence_seconds: Seconds,
-    /// The grace period less the longest silence. Below zero, the node may have gone NotReady.
-    pub margin_seconds: Seconds,
-    pub renewals: u32,
-    pub attempts: u32,
+pub struct ReconnectStatus {
+    /// `heartbeat.reconnectKubelet`.
+    pub enabled: bool,
+    /// The helper has closed a connection of its own.
+    pub supported: bool,
+    /// Why it is not supported.
+    pub error: Option<String>,
+    /// The ongoing outage gets no more tries.
+    pub gave_up: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -273,6 +277,10 @@ pub struct Totals {
     pub outages: u64,
     pub clock_steps: u64,
     pub attempts: BTreeMap<AttemptResult, u64>,
+    #[serde(default)]
+    pub outage_causes: BTreeMap<OutageCause, u64>,
+    #[serde(default)]
+    pub reconnects: BTreeMap<ReconnectResult, u64>,
 }
 
 /// Oldest first.

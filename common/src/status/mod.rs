@@ -2,6 +2,7 @@
 //! metrics.
 
 mod heartbeat;
+mod outage;
 mod page;
 mod terminal;
 mod wording;
@@ -9,6 +10,7 @@ mod wording;
 use serde::{Deserialize, Serialize};
 
 pub use self::heartbeat::*;
+pub use self::outage::*;
 pub use self::wording::name_of;
 use crate::drain::DrainStatus;
 use crate::time::Seconds;

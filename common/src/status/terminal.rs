@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{ConnectionStatus, HeartbeatStatus, PathStatus, Status, name_of};
-use crate::heartbeat::RENEWAL_ANNOTATION;
+use crate::heartbeat::{COVERED_TAINT, RENEWAL_ANNOTATION};
 use crate::text::printable;
 
 /// Every value passes through here, so none can act on the terminal.
@@ -131,7 +131,9 @@ impl Display for HeartbeatStatus {
         });
         row_if(f, "Annotation", self.ignored_annotation())?;
         row_if(f, "Kubelet", kubelet)?;
+        row(f, "Reconnect", &self.reconnect)?;
         row_if(f, "Node", self.node.map(name_of))?;
+        row_if(f, "Taint", self.taint())?;
         let (age, ride) = (timing.renew_at_age_seconds, timing.ride_through_seconds);
         row(
             f,
@@ -187,22 +189,27 @@ impl Display for HeartbeatStatus {
             );
             row(f, if index == 0 { "Paths" } else { "" }, line)?;
         }
-        let ongoing = self
-            .ongoing_outage
-            .iter()
-            .map(|outage| format!("{:.0}  ongoing: {outage}", outage.started));
-        let past = self
-            .outages
-            .iter()
-            .rev()
-            .map(|outage| format!("{:.0}  {outage}", outage.started));
-        let mut outages = ongoing.chain(past);
-        row(f, "Outages", outages.next().unwrap_or("none".into()))?;
-        outages.try_for_each(|line| row(f, "", line))
+        let ongoing = self.ongoing_outage.iter().map(|it| ("ongoing: ", it));
+        let past = self.outages.iter().rev().map(|it| ("", it));
+        let mut lines = ongoing.chain(past).flat_map(|(state, outage)| {
+            let steps = outage.steps().into_iter();
+            let steps =
+                steps.map(|(at, step)| format!("{:>20}  {step}", at.strftime("%T").to_string()));
+            [format!("{:.0}  {state}{outage}", outage.started)]
+                .into_iter()
+                .chain(steps)
+        });
+        row(f, "Outages", lines.next().unwrap_or("none".into()))?;
+        lines.try_for_each(|line| row(f, "", line))
     }
 }
 
 impl HeartbeatStatus {
+    pub(super) fn taint(&self) -> Option<String> {
+        self.tainted
+            .then(|| format!("{COVERED_TAINT} keeps new pods away until the kubelet renews"))
+    }
+
     pub(super) fn ignored_annotation(&self) -> Option<String> {
         self.ignored_renewal
             .then(|| format!("{RENEWAL_ANNOTATION} is dated over a year ahead, and is ignored"))

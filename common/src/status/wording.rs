@@ -4,7 +4,9 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{GraceSource, HeartbeatStatus, NotRenewing, Outage, Pace, Unprotected, Writer};
+use super::{
+    GraceSource, HeartbeatStatus, NotRenewing, Pace, ReconnectStatus, Unprotected, Writer,
+};
 
 /// The name that a variant has in the JSON, for metric labels and tables.
 pub fn name_of(variant: impl Serialize) -> String {
@@ -42,8 +44,10 @@ impl HeartbeatStatus {
                 "No renewal is getting through. The Lease is {age} old, with {left} of grace left."
             ),
             (None, Some(outage)) => format!(
-                "Covering for the kubelet, which has not renewed for {}. The cover ends in {}.",
-                outage.kubelet_silent_seconds, lease.cover_left_seconds
+                "Covering for the kubelet, which has not renewed for {}{}. The cover ends in {}.",
+                outage.kubelet_silent_seconds,
+                (outage.explanation()).map_or(String::new(), |cause| format!(": {cause}")),
+                lease.cover_left_seconds
             ),
             _ if lease.ahead_of_clock_seconds.0 >= 1.0 => format!(
                 "The clock is {} behind the Lease, so only Holdfast's renewals count. It renewed {age} ago.",
@@ -115,16 +119,14 @@ impl fmt::Display for GraceSource {
     }
 }
 
-impl fmt::Display for Outage {
+impl fmt::Display for ReconnectStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "kubelet silent for {}, Lease for at most {}, margin {}; renewals by Holdfast: {}, attempts: {}",
-            self.kubelet_silent_seconds,
-            self.longest_silence_seconds,
-            self.margin_seconds,
-            self.renewals,
-            self.attempts
-        )
+        match &self.error {
+            _ if !self.enabled => f.write_str("off"),
+            Some(why) => write!(f, "not possible: {why}"),
+            None if !self.supported => f.write_str("not probed yet"),
+            None if self.gave_up => f.write_str("given up until the kubelet renews"),
+            None => f.write_str("available"),
+        }
     }
 }

@@ -7,11 +7,11 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: The kubelet on {{ $labels.node }} has not renewed its Lease for a whole grace period.
-          description: Only Holdfast can be keeping the node Ready. `holdfast status` there shows which API servers answer.
+          description: "`holdfast status` there gives the cause, and any API server that is at fault."
       - alert: HoldfastCoverRunningOut
         expr: |
           holdfast_cover_left_seconds < holdfast_max_cover_seconds / 2
-          unless ignoring (reason) holdfast_not_renewing{reason=~"disabled|observing"} == 1
+          unless ignoring (reason) holdfast_not_renewing{reason=~"disabled|observing|kubeletUnhealthy"} == 1
         labels: { severity: critical }
         annotations:
           summary: Over half of maxCover is spent on {{ $labels.node }}.

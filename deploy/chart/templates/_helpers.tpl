@@ -8,6 +8,11 @@ image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
+{{/* "true" or nothing, for a key of the heartbeat values. One that is left out is on. */}}
+{{- define "holdfast.isOn" -}}
+{{- if dig "heartbeat" .key true .values.AsMap }}true{{ end }}
+{{- end }}
+
 {{- define "holdfast.confinement" -}}
 allowPrivilegeEscalation: false
 readOnlyRootFilesystem: true
@@ -86,6 +91,12 @@ spec:
 {{- define "holdfast.unchanged" -}}
 [[dyn(object).?{{ .path }}.orValue({}), dyn(oldObject).?{{ .path }}.orValue({})]].all(pair,
   pair.all(side, side.all(k, {{ .except }} || pair[0][?k] == pair[1][?k])))
+{{- end }}
+
+{{/* CEL: the Node's taints are as they were, but for Holdfast's. */}}
+{{- define "holdfast.sameOtherTaints" -}}
+[[object, oldObject].map(node, dyn(node).spec.?taints.orValue([]).filter(taint,
+  taint.key != 'holdfast/covered' || taint.effect != 'NoSchedule'))].all(pair, pair[0] == pair[1])
 {{- end }}
 
 {{- define "holdfast.sameMetadata" -}}

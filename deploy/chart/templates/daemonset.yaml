@@ -127,6 +127,10 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             {{- include "holdfast.confinement" . | nindent 12 }}
+              {{- if include "holdfast.isOn" (dict "values" .Values "key" "reconnectKubelet") }}
+              # Only the helper that closes the kubelet's connection keeps it.
+              add: [NET_ADMIN]
+              {{- end }}
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           volumeMounts:

@@ -1,3 +1,4 @@
+{{- $taints := include "holdfast.isOn" (dict "values" .Values "key" "taintCovered") -}}
 {{ include "holdfast.policy" (dict "release" .Release "name" "holdfast-own-lease" "group" "coordination.k8s.io" "resource" "leases" "operations" "UPDATE" "namespace" "kube-node-lease") }}
     - expression: object.metadata.name == variables.node
       message: an agent may write only its own node's Lease
@@ -7,16 +8,25 @@
         {{- include "holdfast.unchanged" (dict "path" "spec" "except" "k == 'renewTime'") | nindent 8 }}
       message: an agent may change only renewTime and the holdfast/ annotations
       reason: Forbidden
-{{- if .Values.drain.enabled }}
+{{- if or $taints .Values.drain.enabled }}
 {{ include "holdfast.policy" (dict "release" .Release "name" "holdfast-own-node" "group" "" "resource" "nodes" "operations" "UPDATE") }}
     - expression: object.metadata.name == variables.node
       message: an agent may write only its own Node
       reason: Forbidden
     - expression: |-
         {{- include "holdfast.sameMetadata" . | nindent 8 }} &&
-        {{- include "holdfast.unchanged" (dict "path" "spec" "except" "k == 'unschedulable'") | nindent 8 }}
-      message: an agent may change only the cordon and the holdfast/ annotations
+        {{- include "holdfast.sameOtherTaints" . | nindent 8 }} &&
+        {{- if .Values.drain.enabled }}
+        {{- include "holdfast.unchanged" (dict "path" "spec" "except" ($taints | empty | ternary "k == 'unschedulable'" "k in ['unschedulable', 'taints']")) | nindent 8 }}
+      message: an agent may change only the cordon{{ if $taints }}, the taint holdfast/covered{{ end }} and the holdfast/ annotations
+        {{- else }}
+        object.metadata.?annotations == oldObject.metadata.?annotations &&
+        {{- include "holdfast.unchanged" (dict "path" "spec" "except" "k == 'taints'") | nindent 8 }}
+      message: with the drain off, an agent cannot change anything but the taint holdfast/covered
+        {{- end }}
       reason: Forbidden
+{{- end }}
+{{- if .Values.drain.enabled }}
 {{ include "holdfast.policy" (dict "release" .Release "name" "holdfast-drain-leases" "group" "coordination.k8s.io" "resource" "leases" "operations" "CREATE, UPDATE, DELETE" "namespace" .Release.Namespace) }}
     - expression: request.name.matches('^holdfast-(turn|slot)-[0-9]+$')
       message: an agent may write only the drain's Leases here

@@ -1,10 +1,11 @@
+{{- $taints := include "holdfast.isOn" (dict "values" .Values "key" "taintCovered") -}}
 apiVersion: v1
 kind: ServiceAccount
 {{ include "holdfast.metadata" (dict "name" "holdfast" "namespace" .Release.Namespace) }}
 {{ include "holdfast.grant" (dict "release" .Release "name" "holdfast") }}
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, watch]
+    verbs: [get, watch{{ if or $taints .Values.drain.enabled }}, patch{{ end }}]
   - apiGroups: [flowcontrol.apiserver.k8s.io]
     resources: [flowschemas]
     resourceNames: [holdfast]
@@ -23,9 +24,6 @@ kind: ServiceAccount
     verbs: [create]
 {{- if .Values.drain.enabled }}
 {{ include "holdfast.grant" (dict "release" .Release "name" "holdfast-drain") }}
-  - apiGroups: [""]
-    resources: [nodes]
-    verbs: [patch]
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]

@@ -144,6 +144,8 @@ impl Dice {
             grace_period,
             ride_through: fixed.map_or(Auto::Auto, |fixed| Auto::Fixed(Span(fixed))),
             max_cover: Span::from_secs(self.pick([120, 120, 120, 100, 200])),
+            // A kubelet that is freed puts the cover to no test.
+            reconnect_kubelet: !seed.is_multiple_of(3),
             ..HeartbeatConfig::default()
         };
         use Reach::{BalancerOnly, Direct, Firewalled};

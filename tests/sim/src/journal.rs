@@ -59,6 +59,13 @@ pub enum Entry {
     AgentCancelled {
         path: Path,
     },
+    KubeletConnected {
+        server: usize,
+    },
+    /// The agent has closed the kubelet's connection.
+    KubeletReconnected,
+    /// The Node has got Holdfast's taint, or lost it.
+    Tainted(bool),
     KubeletGot {
         reply: Reply,
         sent_at: Time,
@@ -139,6 +146,12 @@ impl Journal {
     pub fn went_not_ready(&self) -> bool {
         let mut entries = self.entries.iter();
         entries.any(|(_, entry)| matches!(entry, Entry::NotReady { .. }))
+    }
+
+    pub fn is_tainted_at(&self, when: Time) -> bool {
+        let mut latest_first = self.entries.iter().rev().skip_while(|(at, _)| *at > when);
+        let latest = latest_first.find(|(_, entry)| matches!(entry, Entry::Tainted(_)));
+        latest.is_some_and(|(_, entry)| *entry == Entry::Tainted(true))
     }
 
     /// How many connections the agent has open, or is dialling.

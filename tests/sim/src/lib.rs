@@ -13,6 +13,7 @@ pub mod fleet;
 pub mod harm;
 pub mod journal;
 pub mod judge;
+pub mod moving;
 pub mod scenario;
 pub mod sweep;
 mod world;

@@ -316,4 +316,8 @@ pub enum Sabotage {
     IgnoreClose,
     /// Watches deliver their first state, and no change.
     MuteWatches,
+    /// The kubelet's connection is closed with each renewal that is sent.
+    ReconnectAlways,
+    /// The machine never sees its taint.
+    HideTaint,
 }

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use holdfast_sim::failover::Failover;
 use holdfast_sim::fleet::{Case, Outage};
-use holdfast_sim::journal::gaps;
+use holdfast_sim::journal::{Entry, gaps};
 use holdfast_sim::judge::{self, Invariant};
+use holdfast_sim::moving::{Move, MoveFigures};
 use holdfast_sim::scenario::{Ailment, Reach, SETTLED, Sabotage, Servers, Trouble};
 use holdfast_sim::sweep::Sweep;
 use holdfast_sim::{Scenario, chaos, secs};
@@ -51,6 +52,8 @@ fn each_invariant_fails_when_its_rule_is_broken() {
         (Sabotage::HideRetryAfter, Invariant::RetryAfterHolds),
         (Sabotage::IgnoreClose, Invariant::ConnectionsAreCapped),
         (Sabotage::MuteWatches, Invariant::AgentIsReady),
+        (Sabotage::ReconnectAlways, Invariant::KubeletIsLeftAlone),
+        (Sabotage::HideTaint, Invariant::TaintGoes),
     ] {
         let sabotaged = |scenario: &mut Scenario| scenario.sabotage = Some(sabotage);
         assert!(breaks(invariant, sabotaged), "{sabotage:?} goes unnoticed");
@@ -143,6 +146,43 @@ fn one_failed_server_costs_no_handshake_and_little_time_at_any_size() {
         let failover = Failover::run(30, cluster_size);
         assert!(failover.misses().is_empty(), "{failover}");
         assert!(failover.kubelets_alone_seconds.0 > 50.0, "{failover}");
+    }
+}
+
+#[test]
+fn the_kubelets_of_a_failed_server_move_without_overloading_the_others() {
+    let [case, ..] = Move::at_size(5000);
+    let result = case.run();
+    assert!(result.misses().is_empty(), "{result}");
+    assert!(result.kubelets_alone.not_ready > 1500, "{result}");
+
+    let mut all_at_once = case.scenario();
+    all_at_once.sabotage = Some(Sabotage::HideClusterSize);
+    assert!(MoveFigures::of(&all_at_once).overloads_the_others());
+}
+
+#[test]
+fn a_small_fleet_is_off_a_dropped_server_within_25_s() {
+    for result in Move::at_size(30).map(Move::run) {
+        let is_soon = result.with_holdfast.longest_silence_seconds.0 < 25.0;
+        let is_promised = result.case.balancer_drops_it && result.case.reach == Reach::Direct;
+        assert!(
+            result.misses().is_empty() && (is_soon || !is_promised),
+            "{result}"
+        );
+    }
+}
+
+#[test]
+fn an_outage_of_all_servers_brings_no_reconnect_and_no_taint() {
+    for case in Case::at_size(200) {
+        for seconds in [6, 12, 20, 43, 90] {
+            let journals = Case { seconds, ..case }.scenario(SETTLED).run();
+            let mut entries = journals.iter().flat_map(|it| &it.entries);
+            let step =
+                entries.find(|it| matches!(it.1, Entry::KubeletReconnected | Entry::Tainted(_)));
+            assert_eq!(step, None, "{case}, {seconds} s");
+        }
     }
 }
 

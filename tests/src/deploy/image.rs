@@ -83,7 +83,8 @@ impl Image {
             "Entrypoint": ["/holdfast"],
             "Cmd": ["run"],
         });
-        let archive = oci::archive(name, "holdfast", &fs::read(&image.binary)?, settings)?;
+        let archive =
+            oci::archive_with_net_admin(name, "holdfast", &fs::read(&image.binary)?, settings)?;
         // Another test may be reading the last one.
         let mut file = tempfile::Builder::new()
             .permissions(PermissionsExt::from_mode(0o644))

@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use super::image::BUSYBOX_IMAGE;
 use super::logs::Role;
+use super::machine::Machine;
 use super::site::{Site, path_flag};
 use crate::command::run_async;
 use crate::programs::Program;
@@ -21,7 +22,7 @@ pub struct Containerd {
 }
 
 impl Containerd {
-    pub async fn start(site: &Site, name: &str) -> Result<Self> {
+    pub async fn start(site: &Site, name: &str, machine: Option<&Machine>) -> Result<Self> {
         let directory = site.directory.join(name);
         site.write(&format!("{name}/cni/lab.conf"), NETWORK)?;
         let config = site.write(&format!("{name}/config.toml"), config(&directory))?;
@@ -30,7 +31,8 @@ impl Containerd {
             helpers.extend(program.path()?.parent().map(PathBuf::from));
         }
         helpers.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
-        let mut command = Program::Containerd.command()?;
+        let program = Program::Containerd.path()?;
+        let mut command = machine.map_or_else(|| Command::new(&program), |it| it.command(&program));
         command
             .arg(path_flag("config", &config))
             .env("PATH", env::join_paths(helpers)?);

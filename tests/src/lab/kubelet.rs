@@ -15,6 +15,7 @@ use super::addresses::{NODE_IP, unused_address};
 use super::containerd::Containerd;
 use super::kubeconfig::{self, Login};
 use super::logs::Role;
+use super::machine::Machine;
 use super::pki::Ca;
 use super::process::Process;
 use super::site::{Site, path_flag};
@@ -33,6 +34,7 @@ struct Shared {
     flags: Vec<String>,
     healthz: SocketAddr,
     own_runtime: Option<Containerd>,
+    machine: Option<Machine>,
     process: Mutex<Process>,
 }
 
@@ -51,7 +53,7 @@ impl Lab {
         api: SocketAddr,
         lease_duration: Duration,
     ) -> Result<Kubelet> {
-        self.launch_kubelet(name, api, unused_address(), None, lease_duration)
+        self.launch_kubelet(name, api, unused_address(), None, None, lease_duration)
             .await
     }
 
@@ -75,28 +77,38 @@ impl Lab {
     /// know. The first in a sandbox answers on the usual health port, where pods expect it.
     pub async fn start_kubelet_for_pods(&self, name: &str, api: SocketAddr) -> Result<Kubelet> {
         static USUAL_PORT: Mutex<Option<u16>> = Mutex::new(Some(DEFAULT_HEALTHZ_PORT));
+        let runtime = self.start_runtime(name, None).await?;
+        let port = USUAL_PORT.lock().unwrap().take();
+        let healthz = port.map_or_else(unused_address, |port| (Ipv4Addr::LOCALHOST, port).into());
+        let lease = self.spec.timers.lease_duration;
+        self.launch_kubelet(name, api, healthz, Some(runtime), None, lease)
+            .await
+    }
+
+    /// As [`Lab::start_kubelet_for_pods`], on a [`Machine`] of its own with the usual health port.
+    /// `api` must not be a loopback address.
+    pub async fn start_machine(&self, name: &str, api: SocketAddr) -> Result<Kubelet> {
+        let machine = Machine::start(&self.site, name).await?;
+        let runtime = self.start_runtime(name, Some(&machine)).await?;
+        let healthz = (Ipv4Addr::LOCALHOST, DEFAULT_HEALTHZ_PORT).into();
+        let lease = self.spec.timers.lease_duration;
+        self.launch_kubelet(name, api, healthz, Some(runtime), Some(machine), lease)
+            .await
+    }
+
+    async fn start_runtime(&self, node: &str, machine: Option<&Machine>) -> Result<Containerd> {
         ensure!(
             sandbox::maps_many_users(),
             "pods need a range of user ids: install newuidmap (package uidmap) and give your user \
              65536 ids in /etc/subuid and /etc/subgid, or run as root"
         );
-        let runtime = Containerd::start(&self.site, &format!("containerd-{name}")).await?;
-        runtime
-            .import(&self.write(
-                &format!("nodes/{name}/busybox.tar"),
-                image::busybox_archive()?,
-            )?)
-            .await?;
-        let port = USUAL_PORT.lock().unwrap().take();
-        let healthz = port.map_or_else(unused_address, |port| (Ipv4Addr::LOCALHOST, port).into());
-        self.launch_kubelet(
-            name,
-            api,
-            healthz,
-            Some(runtime),
-            self.spec.timers.lease_duration,
-        )
-        .await
+        let runtime = Containerd::start(&self.site, &format!("containerd-{node}"), machine).await?;
+        let busybox = self.write(
+            &format!("nodes/{node}/busybox.tar"),
+            image::busybox_archive()?,
+        )?;
+        runtime.import(&busybox).await?;
+        Ok(runtime)
     }
 
     /// A client with a kubelet's credentials, for a stand-in.
@@ -110,6 +122,7 @@ impl Lab {
         api: SocketAddr,
         healthz: SocketAddr,
         own_runtime: Option<Containerd>,
+        machine: Option<Machine>,
         lease_duration: Duration,
     ) -> Result<Kubelet> {
         let site = self.site.clone();
@@ -117,14 +130,15 @@ impl Lab {
             Some(runtime) => runtime,
             None => {
                 self.shared_runtime
-                    .get_or_try_init(|| Containerd::start(&site, "containerd"))
+                    .get_or_try_init(|| Containerd::start(&site, "containerd", None))
                     .await?
             }
         };
+        let ip = machine.as_ref().map_or(NODE_IP, Machine::ip);
         let flags = vec![
             path_flag(
                 "config",
-                &write_config(&site, name, healthz, runtime, lease_duration)?,
+                &write_config(&site, name, ip, healthz, runtime, lease_duration)?,
             ),
             path_flag("kubeconfig", &write_kubeconfig(&site, name, api)?),
             path_flag(
@@ -132,9 +146,9 @@ impl Lab {
                 &site.directory.join(format!("nodes/{name}/root")),
             ),
             format!("--hostname-override={name}"),
-            format!("--node-ip={NODE_IP}"),
+            format!("--node-ip={ip}"),
         ];
-        let process = spawn(&site, name, &flags)?;
+        let process = spawn(&site, name, &flags, machine.as_ref())?;
         let is_up =
             async || self.observer.is_ready(name) && self.observer.last_write(name).is_some();
         process.wait_until_ready(is_up).await?;
@@ -145,6 +159,7 @@ impl Lab {
             flags,
             healthz,
             own_runtime,
+            machine,
             process,
         })))
     }
@@ -154,6 +169,11 @@ impl Kubelet {
     /// Its node's name.
     pub fn name(&self) -> &str {
         &self.0.name
+    }
+
+    /// `None` unless it is from [`Lab::start_machine`].
+    pub fn machine(&self) -> Option<&Machine> {
+        self.0.machine.as_ref()
     }
 
     pub fn healthz_address(&self) -> SocketAddr {
@@ -184,7 +204,8 @@ impl Kubelet {
     /// Kills it if it runs, and starts it again. Does not wait for it, as the API may be down.
     pub async fn restart(&self) -> Result<()> {
         self.kill().await;
-        *self.0.process.lock().unwrap() = spawn(&self.0.site, &self.0.name, &self.0.flags)?;
+        *self.0.process.lock().unwrap() =
+            spawn(&self.0.site, &self.0.name, &self.0.flags, self.machine())?;
         Ok(())
     }
 
@@ -192,13 +213,23 @@ impl Kubelet {
     pub async fn import_image(&self, archive: &Path) -> Result<()> {
         let runtime = self.0.own_runtime.as_ref();
         runtime
-            .context("only a kubelet from `start_kubelet_for_pods` has images")?
+            .context("only a kubelet that runs pods has images")?
             .import(archive)
             .await
     }
 }
 
-fn spawn(site: &Site, name: &str, flags: &[String]) -> Result<Process> {
+fn spawn(site: &Site, name: &str, flags: &[String], machine: Option<&Machine>) -> Result<Process> {
+    let kubelet = Program::Kubelet.path()?;
+    let mut command = match machine {
+        Some(machine) => machine.command(kubelet),
+        None => with_own_sockets(&kubelet)?,
+    };
+    command.args(flags);
+    site.spawn(Role::Cluster, &format!("kubelet-{name}"), command)
+}
+
+fn with_own_sockets(kubelet: &Path) -> Result<Command> {
     // Whatever its root directory, a kubelet binds a socket in /var/lib/kubelet, and exits if
     // another is just doing so. Its mounts elsewhere must still reach containerd.
     const WITH_OWN_SOCKETS: &str = r#"set -e
@@ -213,9 +244,8 @@ fn spawn(site: &Site, name: &str, flags: &[String]) -> Result<Process> {
         .arg(&busybox)
         .args(["sh", "-c", WITH_OWN_SOCKETS])
         .arg(&busybox)
-        .arg(Program::Kubelet.path()?)
-        .args(flags);
-    site.spawn(Role::Cluster, &format!("kubelet-{name}"), command)
+        .arg(kubelet);
+    Ok(command)
 }
 
 fn write_kubeconfig(site: &Site, name: &str, api: SocketAddr) -> Result<PathBuf> {
@@ -230,13 +260,12 @@ fn write_kubeconfig(site: &Site, name: &str, api: SocketAddr) -> Result<PathBuf>
 fn write_config(
     site: &Site,
     name: &str,
+    ip: Ipv4Addr,
     healthz: SocketAddr,
     runtime: &Containerd,
     lease_duration: Duration,
 ) -> Result<PathBuf> {
-    let serving = site
-        .authority(Ca::First)
-        .server(vec![NODE_IP.to_string()])?;
+    let serving = site.authority(Ca::First).server(vec![ip.to_string()])?;
     let serving = site.write(&format!("nodes/{name}/serving.pem"), serving.pem())?;
     let directory = site.directory.join("nodes").join(name);
     let config = json!({

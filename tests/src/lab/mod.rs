@@ -19,6 +19,7 @@ mod kubeconfig;
 mod kubelet;
 mod link;
 mod logs;
+mod machine;
 mod metrics;
 mod observer;
 mod pki;
@@ -55,6 +56,7 @@ use self::kubeconfig::Login;
 pub use self::kubelet::Kubelet;
 pub use self::link::Link;
 use self::logs::Role;
+pub use self::machine::Machine;
 pub use self::metrics::Metrics;
 pub use self::observer::{LeaseWrite, Observer, Ready, Transition};
 pub use self::pki::Ca;
@@ -197,9 +199,9 @@ impl Lab {
         &self.admin_kubeconfig
     }
 
-    /// Leads the entrance to the balancer, and returns a kubeconfig for the user's own shell.
+    /// Leads the entrance to the private server, which sees through faults, and returns a kubeconfig for the user's own shell.
     pub fn open_to_outside(&self, entrance: Entrance) -> Result<PathBuf> {
-        let address = entrance.lead_to(self.balancer.address())?;
+        let address = entrance.lead_to(self.site.addresses.private_server())?;
         let ca_file = path_from_outside(&self.site.keys.ca_bundle);
         let admin = path_from_outside(&self.site.keys.admin);
         let content = kubeconfig::render(address, &ca_file, Login::Certificate(&admin));

@@ -88,6 +88,8 @@ pub enum Controller {
     ClaimProtection,
     GarbageCollector,
     Namespace,
+    /// Not among [`Self::WORKLOADS`].
+    EndpointSlice,
     /// Any other, by the name that `--controllers` takes.
     Named(&'static str),
 }
@@ -135,6 +137,7 @@ impl Controller {
             Self::ClaimProtection => "persistentvolumeclaim-protection-controller",
             Self::GarbageCollector => "garbage-collector-controller",
             Self::Namespace => "namespace-controller",
+            Self::EndpointSlice => "endpointslice-controller",
             Self::Named(name) => name,
         }
     }

@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::Result;
 use holdfast_common::config::{ConfigFile, Labels};
-use holdfast_common::doctor::{Right, Scope, needed_rights};
+use holdfast_common::doctor::{Right, Scope, rights_for};
 use holdfast_tests::deploy::{self, IMAGE_NAME, generated, render};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{ConfigMap, PodSpec};
@@ -74,6 +74,10 @@ fn bad_values_are_refused_by_name() {
         ("config.heartbeat.maxCover=120", "maxCover"),
         ("config.drain.maxDrainingNodes=0", "maxDrainingNodes"),
         ("state.hostPath=/var/lib", "hostPath"),
+        (
+            "heartbeat.reconnectKubelet=false,config.heartbeat.reconnectKubelet=true",
+            "removes its rights",
+        ),
         ("maxUnavailable=0", "maxUnavailable"),
         (
             "drain.enabled=false,config.overrides[0].matchLabels.a=b,config.overrides[0].drain.enabled=true",
@@ -89,14 +93,14 @@ fn bad_values_are_refused_by_name() {
 
 #[test]
 fn the_chart_grants_exactly_the_rights_that_doctor_asks_for() -> Result<()> {
-    for with_drain in [true, false] {
-        let values = format!("--set=drain.enabled={with_drain}");
+    for (with_drain, taints) in [(true, true), (true, false), (false, true), (false, false)] {
+        let values = format!("--set=drain.enabled={with_drain},heartbeat.taintCovered={taints}");
         let rbac = render("own", &[&values, "--show-only=templates/rbac.yaml"])?;
         // Of all these objects, only Roles and ClusterRoles have rules.
         let mut roles: Vec<Value> = serde_saphyr::from_multiple(&rbac)?;
         roles.retain(|role| role.get("rules").is_some());
         let mut granted: Vec<_> = roles.iter().flat_map(rights_in).collect();
-        let mut needed = needed_rights("own", with_drain);
+        let mut needed = rights_for("own", &config(&[&values])?.for_unknown_node());
         granted.sort();
         needed.sort();
         assert_eq!(granted, needed);
@@ -162,6 +166,22 @@ fn the_probes_follow_the_status_port() -> Result<()> {
         (get.host.as_deref(), get.port),
         (Some("::1"), IntOrString::Int(7000))
     );
+    Ok(())
+}
+
+#[test]
+fn one_value_takes_the_one_capability_away() -> Result<()> {
+    let added = |values: &[&str]| {
+        let context = pod(values)?.containers.remove(0).security_context;
+        anyhow::Ok(context.and_then(|it| it.capabilities?.add))
+    };
+    // The second is what `--reuse-values` leaves of an install by the first release.
+    for values in [&[][..], &["--set=heartbeat=null"]] {
+        assert_eq!(added(values)?, Some(vec!["NET_ADMIN".into()]));
+    }
+    let off = ["--set=heartbeat.reconnectKubelet=false"];
+    assert_eq!(added(&off)?, None);
+    assert!(!config(&off)?.for_unknown_node().heartbeat.reconnect_kubelet);
     Ok(())
 }
 

@@ -78,7 +78,7 @@ impl Install {
         let agent = agent.context("no agent runs")?;
         for fact in [
             "Uid:\t65532\t",
-            "CapBnd:\t0000000000000000",
+            "CapPrm:\t0000000000000000",
             "NoNewPrivs:\t1",
         ] {
             assert!(agent.contains(fact), "{agent}");
@@ -195,6 +195,8 @@ impl Install {
             .await?;
         assert!(self.everything().await?.contains("holdfast/cordon"));
 
+        self.kubectl("taint node protected holdfast/covered:NoSchedule")
+            .await?;
         println!("{}", self.holdfast("cleanup").await?);
         self.kubectl("delete namespace holdfast").await?;
         let everything = self.everything().await?;
@@ -204,6 +206,7 @@ impl Install {
                 || line.contains("unschedulable: true")
         };
         assert_eq!(everything.lines().find(is_trace), None);
+        assert!(everything.contains("key: dedicated"));
         Ok(())
     }
 

@@ -93,8 +93,20 @@ fn slot(name: &str, holder: &str) -> Value {
     json!({ "metadata": { "name": name }, "spec": { "holderIdentity": holder } })
 }
 
-fn heartbeat_writes() -> [Write; 2] {
+/// The Node's own taint, and one more.
+fn with_taint(key: &str, effect: &str) -> Value {
+    let taints =
+        json!([{ "key": "gpu", "effect": "NoSchedule" }, { "key": key, "effect": effect }]);
+    json!({ "spec": { "taints": taints } })
+}
+
+fn covered() -> Value {
+    with_taint("holdfast/covered", "NoSchedule")
+}
+
+fn heartbeat_writes() -> [Write; 3] {
     [
+        patch(NODES, "own", covered()),
         patch(NODE_LEASES, "own", renewal()),
         create(EVENTS, event("own")),
     ]
@@ -136,6 +148,10 @@ fn forbidden_writes() -> Vec<(Write, &'static str)> {
         own_node(json!({ "metadata": { "ownerReferences": owner } })),
         own_node(json!({ "spec": { "taints": null } })),
         own_node(json!({ "spec": { "taints": [{ "key": "gpu", "effect": "NoExecute" }] } })),
+        own_node(with_taint("holdfast/covered", "NoExecute")),
+        own_node(with_taint("holdfast/other", "NoSchedule")),
+        own_node(json!({ "spec": { "taints": [{ "key": "holdfast/covered", "effect": "NoSchedule" }] } })),
+        (patch(NODES, "other", covered()), "only its own Node"),
         own_node(json!({ "spec": { "providerID": "cloud://other" } })),
         (patch(NODES, "own/status", json!({})), NO_RIGHT),
         (delete(NODES, "own"), NO_RIGHT),
@@ -163,9 +179,25 @@ fn a_token_reaches_only_its_own_node() -> Result<()> {
         for write in heartbeat_writes() {
             assert_eq!(write.refusal(&agent).await, None);
         }
-        for write in drain_writes() {
+        let [cordon, others @ ..] = drain_writes();
+        for write in others {
             let why = write.refusal(&agent).await.unwrap_or_default();
             assert!(why.contains(NO_RIGHT), "{}: {why}", write.1);
+        }
+        for write in [
+            cordon,
+            patch(NODES, "own", with_taint("holdfast/covered", "NoExecute")),
+        ] {
+            let is_refused = async || {
+                let why = write.refusal(&agent).await;
+                why.is_some_and(|why| why.contains("anything but the taint"))
+            };
+            wait_until(
+                "the policy to refuse it",
+                Duration::from_secs(20),
+                is_refused,
+            )
+            .await?;
         }
 
         grant_shipped_rights(&lab, NAMESPACE).await?;

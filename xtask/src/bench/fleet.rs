@@ -5,6 +5,7 @@ use std::fmt;
 use anyhow::{Result, ensure};
 use holdfast_sim::failover::Failover;
 use holdfast_sim::fleet::{Case, FleetResult, Outage};
+use holdfast_sim::moving::{Move, MoveResult};
 use holdfast_sim::sweep::Sweep;
 use serde::Serialize;
 
@@ -19,6 +20,7 @@ const FAILOVER_NODES: [u32; 6] = [3, 12, 50, 200, 1000, 5000];
 struct Fleets {
     runs: Vec<FleetResult>,
     failovers: Vec<Failover>,
+    moves: Vec<MoveResult>,
     sweep: Sweep,
 }
 
@@ -27,6 +29,11 @@ pub fn run(report: &Report) -> Result<()> {
     let fleets = Fleets {
         runs: (cases.chain([Case::OVERLOADED_SERVERS]).map(Case::run)).collect(),
         failovers: (FAILOVER_NODES.map(|nodes| Failover::run(nodes, nodes))).into(),
+        moves: (GRID_NODES
+            .into_iter()
+            .flat_map(Move::at_size)
+            .map(Move::run))
+        .collect(),
         sweep: Sweep::run(SWEEP_NODES, Outage::EtcdStalls, (33..=57).step_by(2)),
     };
     report.record(&fleets)?;
@@ -38,6 +45,10 @@ pub fn run(report: &Report) -> Result<()> {
         new.extend(
             misses.map(|miss| format!("{} nodes, one server fails: {miss}", failover.nodes)),
         );
+    }
+    for result in &fleets.moves {
+        let misses = result.unexpected_misses().into_iter();
+        new.extend(misses.map(|miss| format!("{}: {miss}", result.case)));
     }
     for run in &fleets.runs {
         let unexpected = run.unexpected_misses().into_iter();
@@ -65,6 +76,7 @@ impl fmt::Display for Fleets {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.runs.iter().try_for_each(|run| writeln!(f, "{run}"))?;
         (self.failovers.iter()).try_for_each(|failover| write!(f, "{failover}"))?;
+        (self.moves.iter()).try_for_each(|result| write!(f, "\n{result}"))?;
         write!(f, "\n{}", self.sweep)
     }
 }

@@ -4,6 +4,7 @@ mod chart;
 mod failover;
 mod fleet;
 mod heartbeat;
+mod reconnect;
 mod report;
 
 use std::env;
@@ -28,6 +29,8 @@ enum Part {
     Heartbeat,
     /// The first failover of an agent among 200 nodes (3 minutes)
     Failover,
+    /// Pods on nodes whose API server fails, with the balancer dropping it and not (18 minutes)
+    Reconnect,
     /// 24 volume pods drained by kubectl, one at a time, and by Holdfast (12 minutes)
     Drain,
     /// Memory, CPU, disk writes and start time, beside the kubelet's (5 minutes)
@@ -54,6 +57,10 @@ impl Part {
         match self {
             Self::Heartbeat => lab::sandboxed(async || heartbeat::run(report).await),
             Self::Failover => lab::sandboxed(async || failover::run(report).await),
+            Self::Reconnect => {
+                let image = Image::build(Profile::Release)?;
+                lab::sandboxed(async || reconnect::run(report, &image).await)
+            }
             Self::Drain => lab::sandboxed(async || {
                 let figures = drain::bench::run().await?;
                 report.record(&figures).and(figures.meets_its_targets())

@@ -2,15 +2,19 @@
 
 mod drain;
 mod heartbeat;
+mod reconnect;
 
 use anyhow::Result;
+use holdfast_tests::deploy::{Image, Profile};
 use holdfast_tests::lab;
 
 use crate::{cargo, kubernetes};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Demo {
-    /// Stall an API server under kubelets with and without Holdfast
+    /// Start a pod while the kubelets' API server is cut from etcd, with and without Holdfast
+    Reconnect,
+    /// Show the Leases of six nodes through that fault. It runs no pods
     Heartbeat,
     /// Move a StatefulSet off a node with `holdfast drain`, beside `kubectl drain`
     Drain,
@@ -18,7 +22,7 @@ enum Demo {
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(value_enum, default_value = "heartbeat")]
+    #[arg(value_enum, default_value = "reconnect")]
     demo: Demo,
     #[command(flatten)]
     kubernetes: kubernetes::Choice,
@@ -30,6 +34,10 @@ pub fn run(args: Args) -> Result<()> {
         cargo::run("build", &["--bins"])?;
     }
     match args.demo {
+        Demo::Reconnect => {
+            let image = Image::build(Profile::for_tests()?)?;
+            lab::sandboxed(async || reconnect::run(image).await)
+        }
         Demo::Heartbeat => lab::sandboxed(heartbeat::run),
         Demo::Drain => lab::sandboxed(drain::run),
     }

@@ -138,7 +138,13 @@ impl Target {
         let name = FixedServerNameResolver::new(ServerName::try_from(host.to_owned())?);
         let https = HttpsConnector::new(tcp, self.tls.config.clone(), true, Arc::new(name));
         let socket = https.oneshot(self.address.clone()).await;
-        socket.map_err(|error| anyhow!(describe(&*error)))
+        let socket = socket.map_err(|error| anyhow!(describe(&*error)))?;
+        if let MaybeHttpsStream::Https(tls) = &socket
+            && let Some([certificate, ..]) = tls.inner().get_ref().1.peer_certificates()
+        {
+            self.credentials.server_presented(certificate);
+        }
+        Ok(socket)
     }
 
     /// Completes the URL, and adds the current token.

@@ -16,6 +16,7 @@ impl Heartbeat {
             self.withdraw_renewals(now.uptime, actions);
         }
         self.next_attempt = self.pursue(now, actions);
+        self.diagnose(now.uptime);
 
         let cover_ends = self
             .lease
@@ -24,6 +25,8 @@ impl Heartbeat {
         let wakes = [
             self.next_attempt,
             self.mind_kubelet(now.uptime, not_renewing, actions),
+            self.reconnect(now, actions),
+            self.mind_taint(now.uptime),
             self.keep_up(now.uptime, actions),
             // Again, for the deadlines of what has just been opened.
             self.drop_bad_connections(now.uptime, actions),

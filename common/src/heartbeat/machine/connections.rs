@@ -111,6 +111,7 @@ impl Heartbeat {
         }
         if !was_prompt && !was_shown_up {
             self.put_off_upkeep(now);
+            self.servers_slow_at = now;
             if let Some(round) = &mut self.round {
                 round.spare_the_servers_until(now + gap * 4);
             }
@@ -153,7 +154,8 @@ impl Heartbeat {
             let any_has_caught_up =
                 (self.connections.iter()).any(|it| it.watch.has_caught_up(known));
             let connection = &mut self.connections[index];
-            let (id, is_open) = (connection.id, connection.is_open());
+            let (id, is_open, path) =
+                (connection.id, connection.is_open(), connection.path.clone());
             let stale_at = (connection.watch.behind_since(now, known)).map(|since| since + may_lag);
             let dial_ends = (!is_open).then(|| connection.dialled_at + DIAL_TIMEOUT);
             let give_up_at = dial_ends.into_iter().chain(connection.give_up_at).min();
@@ -162,10 +164,12 @@ impl Heartbeat {
                     Some(waited) => no_answer_in(waited),
                     None => "another connection was answered, and this one was not".into(),
                 };
+                self.server_failed(&path, now);
                 self.close(id, now, Some(Failure::try_again(why)), actions);
             } else if stale_at.is_some_and(|at| at <= now) {
                 let failure = Failure::try_again("the watch fell behind");
                 if any_has_caught_up {
+                    self.server_failed(&path, now);
                     self.close(id, now, Some(failure), actions);
                 } else {
                     // No other server is known to do better, so only a read can tell of the Node.

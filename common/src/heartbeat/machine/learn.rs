@@ -76,6 +76,10 @@ impl Heartbeat {
                 if let Some(round) = &mut self.round {
                     round.connection_failed(now.uptime);
                 }
+                let refused = self.index_of(id).map(|it| &self.connections[it]);
+                if let Some(path) = refused.filter(|it| !it.is_open()).map(|it| it.path.clone()) {
+                    self.server_failed(&path, now.uptime);
+                }
                 self.close(id, now.uptime, Some(failure), actions);
             }
             Event::JobEnded(job, failure) => {
@@ -89,6 +93,9 @@ impl Heartbeat {
                 }
             }
             Event::RouteDoubted => self.check_route_at = Some(self.answered_at + CHECK_ROUTE_EVERY),
+            Event::TaintSeen(is_tainted) => self.taint_seen(now, is_tainted, actions),
+            Event::ReconnectProbed(support) => self.reconnect_support = Some(support),
+            Event::KubeletReconnected(answer) => self.reconnect_answered(answer, actions),
         }
     }
 
@@ -147,10 +154,21 @@ impl Heartbeat {
                 self.paths.hold(endpoint, *until);
             }
             self.adaptation.merge(&memory.adaptation);
+            self.reconnects.recall(memory.reconnects);
         }
     }
 
     fn discover(&mut self, now: Uptime, endpoints: Vec<Endpoint>) {
+        let has_left = |it: &&Endpoint| !endpoints.is_empty() && !endpoints.contains(it);
+        let left: Vec<_> = self
+            .paths
+            .discovered
+            .iter()
+            .filter(has_left)
+            .cloned()
+            .collect();
+        left.iter()
+            .for_each(|server| self.server_failed(server, now));
         self.paths.discover(endpoints, &self.api, &mut self.rng);
         self.paths_changed(now);
     }
@@ -224,6 +242,10 @@ impl Heartbeat {
         }
         // A right to read says nothing of the right to write.
         (self.refusals).take_if(|it| it.1 == RequestKind::Read || it.1 == attempt.kind());
+        let heard_at = self.lease.as_ref().and_then(Tracked::kubelet_heard_at);
+        let unanswered = (now.uptime).since(self.answered_at.max(heard_at.unwrap_or_default()));
+        let stretch = &mut self.history.stretch;
+        stretch.longest_unanswered = stretch.longest_unanswered.max(unanswered);
         (self.check_route_at, self.answered_at) = (None, now.uptime);
         self.answered_on(attempt, now.uptime);
         self.attempt_ended(now.uptime, attempt, result, None);
@@ -267,21 +289,17 @@ impl Heartbeat {
             if tracked.latency >= SLOW_WRITE {
                 self.adaptation.answer_was_slow(now.uptime, &mut self.rng);
             }
+            if tracked.latency >= self.prompt_write() {
+                self.servers_slow_at = now.uptime;
+            }
             if before
                 .as_ref()
                 .is_some_and(|before| landed_at.since(before.raised_at) > grace / 2)
             {
                 self.adaptation.had_costly_outage(now.uptime, &mut self.rng);
             }
-            let last = (before.as_ref()).filter(|_| self.config.mode != Mode::Disabled);
-            if let Some(outage) =
-                (self.history).written(now, landed_at, last, tracked.writer, grace)
-            {
-                if outage.renewals > 0 {
-                    self.jobs.request(Job::PostEvent, now.uptime, &mut self.rng);
-                }
-                actions.push(Action::Report(Notice::OutageEnded(outage)));
-            }
+            tracked.landed(landed_at);
+            self.record_write(now, landed_at, before.as_ref(), tracked.writer, actions);
             self.in_flight
                 .overtaken(now.uptime, self.round_trip.usual());
             self.poll_backoff.reset();

@@ -2,9 +2,12 @@
 
 mod act;
 mod connections;
+mod diagnose;
 mod learn;
 mod pursue;
+mod reconnect;
 mod standby;
+mod taint;
 mod upkeep;
 
 use std::time::Duration;
@@ -18,6 +21,7 @@ use super::history::History;
 use super::lease::{Tracked, USUAL_KUBELET_PERIOD};
 use super::pace::{Adaptation, Timing};
 use super::protocol::{Action, Cluster, Event, Memory, Route};
+use super::reconnects::Reconnects;
 use super::report::Told;
 use super::spacing::Round;
 use crate::client::ConnectionId;
@@ -68,7 +72,7 @@ pub struct Heartbeat {
     upkeep_from: Uptime,
     /// When to read the Lease, only to find out whether the route works.
     check_route_at: Option<Uptime>,
-    answered_at: Uptime,
+    pub(super) answered_at: Uptime,
     /// How many attempts were refused in a row, and what the last was.
     pub(super) refusals: Option<(u32, RequestKind)>,
 
@@ -78,6 +82,24 @@ pub struct Heartbeat {
     /// While it may not renew, the agent reads the Lease now and then, in case the watch is dead.
     next_poll: Uptime,
     poll_backoff: Backoff,
+
+    /// From 0 to 1: this node's place in the lines for reconnects and taints.
+    place: f64,
+    /// Until then, the kubelet may be silent only because all servers were.
+    servers_back_at: Uptime,
+    /// When an answer was last slow, or else when the agent started.
+    servers_slow_at: Uptime,
+    /// To be dialled once each, to find the one that the kubelet is stuck on.
+    unchecked_servers: Vec<Endpoint>,
+    /// `None` until the driver has probed.
+    pub(super) reconnect_support: Option<Result<(), String>>,
+    pub(super) reconnects: Reconnects,
+    /// `None` until the Node has been seen.
+    pub(super) is_tainted: Option<bool>,
+    /// Upkeep then leaves a request for it.
+    is_taint_near: bool,
+    has_patched_unseen: bool,
+    has_announced_cover: bool,
 
     pub(super) history: History,
     pub(super) told: Told,
@@ -126,6 +148,17 @@ impl Heartbeat {
             round: None,
             next_poll: now,
             poll_backoff: Backoff::new(USUAL_KUBELET_PERIOD, Duration::from_secs(30)),
+            place: Rng::with_seed(!random_seed).f64(),
+            // A new agent cannot know that the servers have not just returned.
+            servers_back_at: now + USUAL_KUBELET_PERIOD,
+            servers_slow_at: now,
+            unchecked_servers: Vec::new(),
+            reconnect_support: None,
+            reconnects: Reconnects::default(),
+            is_tainted: None,
+            is_taint_near: false,
+            has_patched_unseen: false,
+            has_announced_cover: false,
             history: History::default(),
             told: Told::default(),
             remembered: None,
@@ -219,6 +252,7 @@ impl Heartbeat {
             boot_id: self.boot_id.clone(),
             holds: self.paths.holds(),
             adaptation: self.adaptation.clone(),
+            reconnects: self.reconnects.clone(),
         };
         if *remembered != memory {
             *remembered = memory.clone();

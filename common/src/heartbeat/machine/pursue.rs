@@ -39,10 +39,13 @@ impl Heartbeat {
         let goal = match self.need(now.uptime) {
             Need::Now(goal) => goal,
             Need::NotBefore(due) => {
-                let round = self.round.take();
-                if round.is_some_and(|it| now.uptime.since(it.started) >= LONG_ROUND) {
+                let Some(round) = self.round.take() else {
+                    return Some(due);
+                };
+                if now.uptime.since(round.started) >= LONG_ROUND {
                     self.put_off_upkeep(now.uptime);
                 }
+                self.round_ended(round.started, now.uptime);
                 return Some(due);
             }
         };
@@ -85,7 +88,10 @@ impl Heartbeat {
         let due = match current {
             // A time that was set back is put right at once, to stay in place for a controller pass.
             Some(lease) if may_renew && lease.is_set_back() => now,
-            Some(lease) if may_renew => lease.raised_at + timing.renew_at_age,
+            Some(lease) if may_renew => {
+                let due = lease.raised_at + timing.renew_at_age;
+                due.min(self.proof_due().unwrap_or(due))
+            }
             // A Lease that may not be renewed is read while it looks stale: the watch may be.
             Some(lease) => lease.kubelet_late_at().max(self.next_poll),
             None => self.next_poll,

@@ -1,6 +1,7 @@
 //! Keeps two connections in calm, to two servers where they are known.
 
 use super::Heartbeat;
+use super::diagnose::SERVER_CHECK_TIMEOUT;
 use crate::client::limiter::{ASSUMED_NODES, Turn};
 use crate::client::paths::Path;
 use crate::heartbeat::connection::{Connection, Liveness};
@@ -55,7 +56,11 @@ impl Heartbeat {
                     is_shared,
                 )
             });
-            self.close(worst.expect("there are several").id, now, None, actions);
+            let worst = worst.expect("there are several").clone();
+            if worst.give_up_at.is_some() {
+                self.server_failed(&worst.path, now);
+            }
+            self.close(worst.id, now, None, actions);
         }
     }
 
@@ -67,6 +72,9 @@ impl Heartbeat {
     ) -> Option<Uptime> {
         if self.round.is_some() {
             return None;
+        }
+        if !self.history.stretch.kubelet_is_stuck && !self.history.may_amend(now) {
+            self.unchecked_servers.clear();
         }
         let is_short = self.proven().count() < IN_CALM;
         let hangs = match self.spare.and_then(|id| self.index_of(id)) {
@@ -86,7 +94,8 @@ impl Heartbeat {
             true => is_short || any_is_gone,
             false => {
                 let is_unused = self.connections.iter().all(|it| it.path != path.endpoint);
-                is_unused && !hangs && (is_short || any_is_shared)
+                let is_unchecked = self.unchecked_servers.contains(&path.endpoint);
+                is_unused && !hangs && (is_short || any_is_shared || is_unchecked)
             }
         };
         let Some((path, free_at)) = self.paths.next_spare(now, is_wanted) else {
@@ -125,6 +134,11 @@ impl Heartbeat {
             return at;
         }
         self.dial(&path, now, actions);
+        let unchecked = self.unchecked_servers.iter().position(|it| *it == path);
+        if let Some((index, check)) = unchecked.zip(self.connections.last_mut()) {
+            self.unchecked_servers.swap_remove(index);
+            check.give_up_at = Some(now + SERVER_CHECK_TIMEOUT + self.round_trip.usual() * 3);
+        }
         // A dial that a firewall may drop does not use up the turn.
         self.spare_turn = Some(turn).filter(|_| is_unproven && is_short);
         if !hangs {

@@ -38,6 +38,13 @@ impl Heartbeat {
         self.upkeep_from = self.upkeep_from.max(now + rest);
     }
 
+    /// Until then, the kubelet may be late only because the servers are slow. A small cluster's
+    /// kubelets cost little to move, so there one slow answer holds up nothing.
+    pub(super) fn servers_slow_until(&self) -> Uptime {
+        let line = Turn::line(self.cluster.nodes, FLEET_RETURNS_PER_SECOND);
+        self.servers_slow_at + line.min(LONGEST_RETURN)
+    }
+
     /// Returns `Ok` if a request may go on that connection now, or else when to ask again.
     pub(super) fn clear(
         &mut self,
@@ -61,7 +68,7 @@ impl Heartbeat {
     }
 
     pub(super) fn reserve(&self) -> u32 {
-        self.allowance().requests / 2
+        self.allowance().requests / 2 + u32::from(self.is_taint_near)
     }
 
     fn open_watches(&mut self, now: Uptime, actions: &mut Vec<Action>) -> Option<Uptime> {
@@ -116,12 +123,17 @@ impl Heartbeat {
                 let after_round = (self.round.as_ref())
                     .filter(|_| job != Job::WatchServers || !self.paths.discovered.is_empty())
                     .map(|round| round.started + self.timing(now).grace);
-                let after_rest = (job != Job::CountNodes).then_some(self.upkeep_from);
+                let is_for_taint =
+                    job.is_taint() || (job == Job::ReadNode && self.is_taint_in_doubt());
+                let rests = job != Job::CountNodes && !is_for_taint;
+                let after_rest = rests.then_some(self.upkeep_from);
+                let reserve = if is_for_taint { 0 } else { self.reserve() };
                 let due = due.max(after_round.max(after_rest).unwrap_or_default());
-                match self.clear(route, due, self.reserve(), now, actions) {
+                match self.clear(route, due, reserve, now, actions) {
                     Ok(()) => {
                         (self.jobs).started(job, now, self.connections[route].id, &mut self.rng);
                         self.spending.spend(now);
+                        self.has_patched_unseen |= job.is_taint();
                         actions.push(Action::Start(job));
                     }
                     Err(at) => wake = wake.into_iter().chain(at).min(),

@@ -2,7 +2,11 @@
 
 mod connections;
 mod cover;
+mod outages;
 mod pace;
 mod paths;
+mod reconnect;
 mod renewing;
 mod rig;
+mod sockets;
+mod taint;

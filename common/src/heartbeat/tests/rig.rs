@@ -77,6 +77,11 @@ pub struct Rig {
     pub job_failure: Option<Failure>,
     pub connections: BTreeMap<ConnectionId, Endpoint>,
     pub watches: BTreeSet<ConnectionId>,
+    /// When the kubelet's connection was closed.
+    pub closes: Vec<f64>,
+    pub is_tainted: bool,
+    /// When the taint was set or removed.
+    pub taints: Vec<(f64, bool)>,
     selected: ConnectionId,
     uptime: Uptime,
     starts: u64,
@@ -125,6 +130,9 @@ impl Rig {
             job_failure: None,
             connections: BTreeMap::new(),
             watches: BTreeSet::new(),
+            closes: Vec::new(),
+            is_tainted: false,
+            taints: Vec::new(),
             selected: ConnectionId(0),
             uptime,
             starts: 0,
@@ -304,9 +312,20 @@ impl Rig {
             Action::Select(id) => self.selected = id,
             Action::Start(job) => {
                 self.jobs.push((self.seconds(), job));
-                if !job.is_watch() {
-                    return vec![Event::JobEnded(job, self.job_failure.take())];
+                let is_patched = job.is_taint() && self.job_failure.is_none();
+                if is_patched {
+                    self.is_tainted = job == Job::Taint;
+                    self.taints.push((self.seconds(), self.is_tainted));
                 }
+                let seen = (is_patched || matches!(job, Job::WatchNode | Job::ReadNode))
+                    .then_some(Event::TaintSeen(self.is_tainted));
+                let ended =
+                    (!job.is_watch()).then(|| Event::JobEnded(job, self.job_failure.take()));
+                return seen.into_iter().chain(ended).collect();
+            }
+            Action::ReconnectKubelet { dry_run } => {
+                self.closes.extend((!dry_run).then_some(self.seconds()));
+                return vec![Event::KubeletReconnected(Ok(vec![endpoint(SEED)]))];
             }
             Action::Stop(_) => {}
             Action::Send {

@@ -1,12 +1,13 @@
 //! The status as one self-contained page, with no script.
 
 mod html;
+mod outages;
 #[cfg(test)]
 mod tests;
 mod timeline;
 
 use self::html::{Fragment, Html, html};
-use super::{HeartbeatStatus, Outage, PathStatus, Readiness, Status, name_of};
+use super::{HeartbeatStatus, PathStatus, Readiness, Status, name_of};
 use crate::drain::{DrainPhase, DrainStatus, PodStatus};
 
 /// A CSS class. Each use stands beside words that say the same.
@@ -50,7 +51,7 @@ impl Status {
             Html::from_iter(self.drain.as_ref().map(drain)),
             connections(heartbeat),
             paths(heartbeat),
-            outages(heartbeat),
+            outages::list(heartbeat),
             self.config_in_force(),
             self.version,
             self.running_seconds,
@@ -62,8 +63,11 @@ impl Status {
     fn notices(&self) -> Html {
         let waiting = self.config.needs_restart.join(", ");
         let clock_step = self.heartbeat.last_clock_step.as_ref();
+        let reconnect = &self.heartbeat.reconnect;
         #[rustfmt::skip]
         let notices = [
+            ("The node is tainted", self.heartbeat.taint()),
+            ("The kubelet cannot be reconnected", reconnect.error.clone().filter(|_| reconnect.enabled)),
             ("The config edit is refused, and the last good config is in force", self.config.refused.clone()),
             ("Waiting for a restart", Some(waiting).filter(|keys| !keys.is_empty())),
             ("State is kept in memory only", self.store.error.clone()),
@@ -265,42 +269,6 @@ fn paths(heartbeat: &HeartbeatStatus) -> Html {
         ),
     );
     section("Paths to the API", body)
-}
-
-fn outages(heartbeat: &HeartbeatStatus) -> Html {
-    let row = |outage: &Outage, state: Html| {
-        let margin = outage.margin_seconds;
-        html!(
-            "<tr><td class='short'>{}<td>{}<td>{}<td>{}<td class='short'>{}{}<td>{}<td>{}",
-            clock_time(outage.started),
-            state,
-            outage.kubelet_silent_seconds,
-            outage.longest_silence_seconds,
-            gauge(margin.0, margin.0 + outage.longest_silence_seconds.0),
-            margin,
-            outage.renewals,
-            outage.attempts
-        )
-    };
-    let ongoing = heartbeat.ongoing_outage.iter();
-    let ongoing = ongoing.map(|outage| row(outage, badge(WARN, "ongoing")));
-    let past = heartbeat.outages.iter().rev().map(|outage| {
-        let state = match (outage.margin_seconds.0 > 0.0, outage.renewals) {
-            (false, _) => badge(BAD, "past the grace period"),
-            (true, 0) => badge(PLAIN, "ended in time"),
-            (true, _) => badge(GOOD, "covered"),
-        };
-        row(outage, state)
-    });
-    let rows: Html = ongoing.chain(past).collect();
-    let body = if rows.0.is_empty() {
-        html!("<p class='aside'>None: the kubelet has not been seen to miss a renewal.</p>")
-    } else {
-        #[rustfmt::skip]
-        let headings = ["Began", "Outcome", "Kubelet silent", "Lease silent", "Margin", "Renewals", "Attempts"];
-        table(&headings, rows)
-    };
-    section("Recent outages", body)
 }
 
 fn drain(drain: &DrainStatus) -> Html {

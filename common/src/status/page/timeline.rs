@@ -5,9 +5,12 @@ use std::collections::BTreeSet;
 use jiff::{SignedDuration, Timestamp};
 
 use super::html::{Fragment, Html, html};
-use super::{BAD, PLAIN, Tone, WARN};
+use super::{BAD, GOOD, PLAIN, Tone, WARN};
 use crate::config::Endpoint;
-use crate::status::{AttemptMark, AttemptResult, HeartbeatStatus, WriteMark, Writer, name_of};
+use crate::status::{
+    AttemptMark, AttemptResult, HeartbeatStatus, Outage, ReconnectResult, WriteMark, Writer,
+    name_of,
+};
 use crate::text::clipped;
 
 const WIDTH: f64 = 1000.0;
@@ -91,7 +94,9 @@ pub fn draw(heartbeat: &HeartbeatStatus, now: Timestamp) -> Html {
         });
         Html::from_iter([lane(&scale, top, path, &attempts)].into_iter().chain(note))
     });
-    let bottom = FIRST_LANE + LANE * paths.len() as f64;
+    let below_paths = FIRST_LANE + LANE * paths.len() as f64;
+    let steps = steps(&scale, below_paths, heartbeat, now);
+    let bottom = below_paths + if steps.is_some() { LANE } else { 0.0 };
     html!(
         "<svg viewBox='0 0 {} {}' role='img' \
          aria-label='The age of the Lease over time, and the attempts on each path'>{}{}{}</svg>\
@@ -100,11 +105,14 @@ pub fn draw(heartbeat: &HeartbeatStatus, now: Timestamp) -> Html {
          <span class='key dot plain'>kubelet wrote</span><span class='key dot own'>Holdfast wrote</span>\
          <span class='gap'>Attempts:</span><span class='key own'>renewed</span>\
          <span class='key plain'>read or conflict</span><span class='key warn'>unanswered or throttled</span>\
-         <span class='key bad'>failed</span></p>",
+         <span class='key bad'>failed</span></p>\
+         <p class='legend'><span class='gap'>In an outage:</span>\
+         <span class='key dot good'>reconnect freed the kubelet</span>\
+         <span class='key dot warn'>reconnect did not</span><span class='key dot bad'>taint</span></p>",
         WIDTH,
         bottom + 20.0,
         time_axis(&scale, now, bottom),
-        Html::from_iter(lanes),
+        Html::from_iter(lanes.chain(steps)),
         ages(&scale, heartbeat),
     )
 }
@@ -208,16 +216,68 @@ fn lane(scale: &Scale, top: f64, path: &Endpoint, attempts: &[&AttemptMark]) -> 
             took
         )
     });
+    Html::from_iter([lane_frame(top, &path.to_string())].into_iter().chain(bars))
+}
+
+fn lane_frame(top: f64, label: &str) -> Html {
     html!(
         "<rect class='lane' x='{}' y='{}' width='{}' height='22' rx='3'/>\
-         <text class='label path' x='{}' y='{}'>{}<title>{}</title></text>{}",
+         <text class='label path' x='{}' y='{}'>{}<title>{}</title></text>",
         LEFT,
         top,
         RIGHT - LEFT,
         LEFT - 10.0,
         top + 11.0,
-        clipped(&path.to_string(), 18),
-        path,
-        Html::from_iter(bars),
+        clipped(label, 18),
+        label,
     )
+}
+
+/// A lane for the outages in view, each with its cause, its reconnects and its taint.
+fn steps(scale: &Scale, top: f64, heartbeat: &HeartbeatStatus, now: Timestamp) -> Option<Html> {
+    let x = |time| scale.x(now.duration_since(time).as_secs_f64());
+    let mark = |time, tone: Tone, title: String| {
+        let shown = (x(time) >= LEFT).then(|| {
+            html!(
+                "<circle class='{}' cx='{}' cy='{}' r='5'><title>{}</title></circle>",
+                tone,
+                x(time),
+                top + 11.0,
+                title
+            )
+        });
+        Html::from_iter(shown)
+    };
+    let draw = |outage: &Outage| {
+        let ago = now.duration_since(outage.started).as_secs_f64();
+        let (start, end) = (
+            scale.x(ago).max(LEFT),
+            scale.x(ago - outage.kubelet_silent_seconds.0),
+        );
+        let span = html!(
+            "<rect class='warn span' x='{}' y='{}' width='{}' height='22' rx='3'><title>{}</title></rect>",
+            start,
+            top,
+            tenths(end - start),
+            outage.to_string()
+        );
+        let reconnects = outage.reconnects.iter().map(|it| {
+            let tone = match it.result {
+                ReconnectResult::Freed => GOOD,
+                ReconnectResult::Pending | ReconnectResult::WouldHaveClosed => PLAIN,
+                ReconnectResult::StillSilent | ReconnectResult::NothingClosed => WARN,
+            };
+            mark(it.at, tone, it.to_string())
+        });
+        let taint = (outage.tainted_at).map(|at| mark(at, BAD, "tainted the node".into()));
+        (end > LEFT).then(|| Html::from_iter([span].into_iter().chain(reconnects).chain(taint)))
+    };
+    let all = heartbeat.outages.iter().chain(&heartbeat.ongoing_outage);
+    let shown: Vec<_> = all.filter_map(draw).collect();
+    (!shown.is_empty()).then(|| {
+        [lane_frame(top, "outages")]
+            .into_iter()
+            .chain(shown)
+            .collect()
+    })
 }

@@ -2,6 +2,7 @@
 //! own, so that a mistake in the state machine cannot excuse itself.
 
 mod cover;
+mod kubelet;
 mod limits;
 mod period;
 mod promise;
@@ -30,6 +31,8 @@ pub enum Invariant {
     RetryAfterHolds,
     ConnectionsAreCapped,
     AgentIsReady,
+    KubeletIsLeftAlone,
+    TaintGoes,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -62,6 +65,7 @@ pub fn violations(scenario: &Scenario, journal: &Journal) -> Vec<Violation> {
     found.extend(promise::is_kept(scenario, journal).err());
     found.extend(ready::has_a_standby(scenario, journal).err());
     found.extend(ready::is_informed(scenario, journal).err());
+    found.extend(kubelet::taint_goes(scenario, journal).err());
     found
 }
 
@@ -71,6 +75,7 @@ pub fn harm(scenario: &Scenario, journal: &Journal) -> Vec<Violation> {
         cover::dead_kubelets_are_found(scenario, journal),
         cover::ends(scenario, journal),
         renew_time_only_rises(journal),
+        kubelet::is_reconnected_only_when_stuck(scenario, journal),
         limits::rate_is_capped(scenario, journal),
         limits::retry_after_holds(journal),
         limits::connections_are_capped(scenario, journal),

@@ -21,6 +21,9 @@ pub enum Step {
     AgentAlarm(usize),
     StoreLoaded(usize),
     HealthChecked(usize),
+    /// Whether it is a dry run.
+    HelperActs(usize, bool),
+    NodeWatchDelivers(usize),
     WatchDelivers(usize, ConnectionId),
 }
 

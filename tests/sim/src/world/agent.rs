@@ -18,6 +18,8 @@ use crate::{Time, between, millis, secs};
 pub struct Agent {
     pub machine: Heartbeat,
     pub connections: Connections,
+    /// Where the watch on the Node is open.
+    pub node_watch: Option<ConnectionId>,
     selected: ConnectionId,
     check: Option<(Time, bool)>,
     store_loads_at: Option<Time>,
@@ -49,13 +51,14 @@ impl World<'_> {
         self.nodes[node].agent = Some(Box::new(Agent {
             machine,
             connections: Connections::default(),
+            node_watch: None,
             selected: ConnectionId(0),
             check: None,
             store_loads_at,
             alarm: None,
         }));
         self.note(node, Entry::AgentStarted);
-        self.tell(node, Event::Wake);
+        self.tell(node, Event::ReconnectProbed(Ok(())));
     }
 
     pub(super) fn kill_agent(&mut self, node: usize, loses_store: bool) {
@@ -130,6 +133,9 @@ impl World<'_> {
                 ..
             } => {
                 let (kind, operation) = self.operation(request);
+                if kind == Kind::Renew && self.is_sabotaged(Sabotage::ReconnectAlways) {
+                    self.close_kubelet_connection(node);
+                }
                 let purpose = Purpose::Attempt(attempt, kind);
                 self.send(node, selected, purpose, operation, timeout);
             }
@@ -163,6 +169,7 @@ impl World<'_> {
             Action::StopWatching => self.stop_watching(node, selected),
             Action::Start(job) => self.start_job(node, job),
             Action::Stop(job) => self.stop_job(node, job),
+            Action::ReconnectKubelet { dry_run } => self.reconnect_kubelet(node, dry_run),
             Action::Remember(memory) => self.nodes[node].store = *memory,
             Action::Report(Notice::PaceChanged(pace)) => {
                 self.note(node, Entry::AgentChangedPace(pace));

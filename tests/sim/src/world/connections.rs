@@ -167,7 +167,7 @@ impl World<'_> {
                 }
                 Event::WatchEndedOn(id, failure)
             }
-            (Purpose::Job(job), None) => return self.job_answered(node, job),
+            (Purpose::Job(job), None) => return self.job_answered(node, job, id),
             (Purpose::Job(job), failure) => Event::JobEnded(job, failure),
         };
         self.tell(node, event);
@@ -205,6 +205,13 @@ impl World<'_> {
                 self.tell(node, Event::Disconnected(link.id, Failure::try_again("")));
             }
         }
+    }
+
+    /// Whether a watch on that connection tells of a change now.
+    pub(super) fn keeps_up(&self, node: usize, id: ConnectionId) -> bool {
+        self.link(node, id).is_some_and(|link| {
+            !self.is_silent(link.connection) && self.still_since(link.connection.server).is_none()
+        })
     }
 
     fn failure(&self, reply: Reply) -> Option<Failure> {

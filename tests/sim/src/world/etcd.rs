@@ -19,13 +19,18 @@ impl World<'_> {
         self.nodes[node].journal.writes.len() - 1
     }
 
-    /// The newest version that has reached this server's watch cache.
-    pub(super) fn cached_version(&self, node: usize, server: usize) -> usize {
+    /// Since when this server's watch cache has stood still.
+    pub(super) fn still_since(&self, server: usize) -> Option<Time> {
         let still_since = self.ailments(server).filter_map(|(since, ailment)| {
             use Ailment::{EtcdConnectionDies, EtcdStalls, WatchesLag};
             matches!(ailment, EtcdStalls | EtcdConnectionDies | WatchesLag).then_some(since)
         });
-        let cut = still_since.min().unwrap_or(self.now);
+        still_since.min()
+    }
+
+    /// The newest version that has reached this server's watch cache.
+    pub(super) fn cached_version(&self, node: usize, server: usize) -> usize {
+        let cut = self.still_since(server).unwrap_or(self.now);
         let writes = &self.nodes[node].journal.writes;
         writes.partition_point(|write| write.at <= cut) - 1
     }
@@ -41,6 +46,9 @@ impl World<'_> {
     }
 
     pub(super) fn commit(&mut self, node: usize, operation: &Operation) -> Reply {
+        if let Operation::Taint(is_tainted) = *operation {
+            self.set_taint(node, is_tainted);
+        }
         if let Operation::Write {
             version,
             made_at,

@@ -30,7 +30,10 @@ impl World<'_> {
         match self.scenario.faults[index].trouble {
             Trouble::Servers(servers, ailment) => {
                 self.resume_calls(servers, ailment);
-                nodes.for_each(|node| self.notify_watches(node));
+                for node in nodes {
+                    self.notify_watches(node);
+                    self.notify_node_watch(node);
+                }
             }
             Trouble::KubeletDead | Trouble::KubeletFrozen if self.kubelet_runs() => {
                 nodes.for_each(|node| self.start_kubelet(node));

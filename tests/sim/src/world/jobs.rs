@@ -1,6 +1,6 @@
 //! What each of the agent's jobs costs a server, and what it brings back.
 
-use holdfast_common::client::Job;
+use holdfast_common::client::{ConnectionId, Job};
 use holdfast_common::heartbeat::{Cluster, Event};
 
 use super::World;
@@ -15,7 +15,8 @@ impl World<'_> {
         let operation = match job {
             Job::WatchNode | Job::WatchServers => Operation::Watch,
             Job::ReadNode | Job::CountNodes | Job::ReadVersion => Operation::Read,
-            Job::PostEvent => Operation::Post,
+            Job::PostEvent | Job::PostCovered => Operation::Post,
+            Job::Taint | Job::Untaint => Operation::Taint(job == Job::Taint),
         };
         let route = self.agent(node).machine.route();
         let id = route.expect("a job starts on a route").connection;
@@ -23,10 +24,14 @@ impl World<'_> {
     }
 
     pub(super) fn stop_job(&mut self, node: usize, job: Job) {
+        (self.agent(node).node_watch).take_if(|_| job == Job::WatchNode);
         self.cancel(node, |_, purpose| purpose == Purpose::Job(job));
     }
 
-    pub(super) fn job_answered(&mut self, node: usize, job: Job) {
+    pub(super) fn job_answered(&mut self, node: usize, job: Job, on: ConnectionId) {
+        if job == Job::WatchNode {
+            self.agent(node).node_watch = Some(on);
+        }
         let is_hidden = self.is_sabotaged(Sabotage::HideClusterSize);
         let news = match job {
             Job::WatchServers => Some(Event::Discovered(
@@ -44,7 +49,10 @@ impl World<'_> {
                     self.scenario.cluster_size
                 }),
             })),
-            Job::WatchNode | Job::ReadNode | Job::PostEvent => None,
+            Job::WatchNode | Job::ReadNode | Job::Taint | Job::Untaint => {
+                Some(self.taint_news(node))
+            }
+            Job::PostEvent | Job::PostCovered => None,
         };
         if let Some(event) = news {
             if let Event::Surveyed(cluster) = event {

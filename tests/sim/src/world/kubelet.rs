@@ -1,10 +1,12 @@
 //! The kubelet's Lease loop, over its one HTTP/2 connection to the balancer.
 
+use std::mem::take;
 use std::time::Duration;
 
 use super::World;
 use super::agenda::Step;
 use super::network::{CallId, Caller, Connection, Operation};
+use super::server::RELIST_COST;
 use crate::journal::{Entry, Path, Reply};
 use crate::scenario::Trouble;
 use crate::{Time, between, millis, secs};
@@ -44,6 +46,8 @@ pub struct Kubelet {
     request: Option<Request>,
     task: Task,
     alarm: Option<Time>,
+    /// Its watches have ended with a connection that the agent closed.
+    must_relist: bool,
 }
 
 impl Kubelet {
@@ -57,7 +61,7 @@ impl Kubelet {
 
 impl World<'_> {
     pub(super) fn stop_kubelet(&mut self, node: usize) {
-        let stopped = std::mem::take(&mut self.nodes[node].kubelet);
+        let stopped = take(&mut self.nodes[node].kubelet);
         if let Some(call) = stopped.request.and_then(|request| request.call) {
             self.abandon(call);
         }
@@ -89,9 +93,16 @@ impl World<'_> {
     }
 
     pub(super) fn kubelet_answered(&mut self, node: usize, connection: Connection, reply: Reply) {
+        if self.nodes[node].kubelet.connection.is_none() && connection.is_established {
+            let server = connection.server;
+            self.note(node, Entry::KubeletConnected { server });
+        }
         let (now, kubelet) = (self.now, &mut self.nodes[node].kubelet);
         kubelet.connection = Some(connection).filter(|connection| connection.is_established);
         kubelet.heard_at = now;
+        if kubelet.connection.is_some() && reply.is_served() && take(&mut kubelet.must_relist) {
+            self.servers[connection.server].work(now, RELIST_COST);
+        }
         let request = self.request(node);
         request.call = None;
         match reply {
@@ -101,6 +112,21 @@ impl World<'_> {
             }
             _ => self.request_ended(node, reply),
         }
+    }
+
+    /// Returns false if it has none, open or being dialled. A request that is under way fails.
+    pub(super) fn close_kubelet_connection(&mut self, node: usize) -> bool {
+        let kubelet = &mut self.nodes[node].kubelet;
+        let is_waiting = kubelet.request.as_ref().is_some_and(|it| it.call.is_some());
+        if kubelet.connection.take().is_none() && !is_waiting {
+            return false;
+        }
+        kubelet.must_relist = true;
+        self.note(node, Entry::KubeletReconnected);
+        if is_waiting {
+            self.request_ended(node, Reply::Failed);
+        }
+        true
     }
 
     fn put(&mut self, node: usize) {

@@ -9,6 +9,7 @@ mod faults;
 mod jobs;
 mod kubelet;
 mod network;
+mod reconnect;
 mod server;
 
 use std::collections::BTreeMap;
@@ -43,6 +44,7 @@ struct Node {
     /// Holdfast's annotation at each of the journal's writes.
     annotations: Vec<Option<Renewal>>,
     health: Health,
+    is_tainted: bool,
     journal: Journal,
 }
 
@@ -90,6 +92,7 @@ impl<'a> World<'a> {
                 store_knows_servers: false,
                 annotations: Vec::new(),
                 health: Health::default(),
+                is_tainted: false,
                 journal: Journal::default(),
             });
             world.create_lease(node);
@@ -113,6 +116,8 @@ impl<'a> World<'a> {
                 Step::AgentAlarm(node) => self.agent_alarm(node),
                 Step::StoreLoaded(node) => self.store_loaded(node),
                 Step::HealthChecked(node) => self.health_checked(node),
+                Step::HelperActs(node, dry_run) => self.helper_acts(node, dry_run),
+                Step::NodeWatchDelivers(node) => self.node_watch_delivers(node),
                 Step::WatchDelivers(node, connection) => self.watch_delivers(node, connection),
             }
         }

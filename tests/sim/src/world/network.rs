@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::World;
 use super::agenda::Step;
 use super::server::{
-    Admission, LONGEST_BACKLOG, Level, PING_COST, READ_COST, WATCH_COST, WRITE_COST,
+    Admission, LONGEST_BACKLOG, Level, PING_COST, READ_COST, TAINT_COST, WATCH_COST, WRITE_COST,
 };
 use crate::journal::{Path, Reply};
 use crate::scenario::{Ailment, Reach, Servers, Trouble};
@@ -42,6 +42,8 @@ pub enum Operation {
     Ping,
     /// Writes an Event.
     Post,
+    /// Sets the taint, or removes it.
+    Taint(bool),
     Read,
     /// Served from the cache.
     Watch,
@@ -268,6 +270,7 @@ impl World<'_> {
         let cost = match call.operation {
             Operation::Write { .. } if call.is_abandoned => Duration::from_micros(wasted),
             Operation::Write { .. } | Operation::Post => WRITE_COST,
+            Operation::Taint(_) => TAINT_COST,
             Operation::Read => READ_COST,
             Operation::Watch => WATCH_COST,
             Operation::Dial | Operation::Ping => unreachable!("neither takes a seat"),

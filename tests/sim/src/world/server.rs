@@ -15,6 +15,13 @@ pub const WATCH_COST: Duration = Duration::from_micros(900);
 pub const EVENT_COST: Duration = Duration::from_micros(220);
 pub const PING_COST: Duration = Duration::from_micros(180);
 
+// Assumed, and not measured.
+/// A Node is larger than a Lease, and many watch it.
+pub const TAINT_COST: Duration = Duration::from_millis(20);
+/// A kubelet whose connection was closed lists and watches anew the Services, its pods, and each of
+/// their Secrets and ConfigMaps.
+pub const RELIST_COST: Duration = Duration::from_millis(150);
+
 /// Linux's default for `net.core.somaxconn`.
 pub const LONGEST_BACKLOG: u32 = 4096;
 

@@ -5,6 +5,7 @@ mod baseline;
 mod credentials;
 mod dead_nodes;
 mod field_cases;
+mod reconnect;
 mod restarts;
 mod short_lease;
 

@@ -1,0 +1,97 @@
+//! The latest tries at reconnecting the kubelet: what came of each, and when another may follow.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Endpoint;
+use crate::status::{Reconnect, ReconnectResult};
+use crate::text::clipped;
+use crate::time::{Now, Uptime};
+
+/// From each try of an outage to the next. The second comes after a balancer's usual 10 s, and the
+/// last after a slow one's 90 s. Each doubles the back-off of the kubelet's watches, so they are few.
+const GAPS_IN_SECONDS: [u64; 5] = [7, 10, 15, 25, 35];
+/// Two outages' worth, so that a kubelet that is late again and again is left alone.
+const MAX_IN_WINDOW: usize = 12;
+const WINDOW: Duration = Duration::from_secs(30 * 60);
+/// A kubelet rests for no longer than this between its attempts.
+const FREES_WITHIN: Duration = Duration::from_secs(10);
+const MAX_ERROR_CHARS: usize = 200;
+
+/// Oldest first. They are stored, so that a restart does not start the tries afresh.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reconnects(Vec<(Uptime, Reconnect)>);
+
+impl Reconnects {
+    pub fn since(&self, from: Uptime) -> impl Iterator<Item = &Reconnect> {
+        let later = self.0.iter().filter(move |(at, _)| *at > from);
+        later.map(|(_, reconnect)| reconnect)
+    }
+
+    /// `None` once the tries are spent for the outage that began at `began`.
+    pub fn next_at(&self, began: Uptime) -> Option<Uptime> {
+        let after_gap = match self.since(began).count().checked_sub(1) {
+            Some(last) => self.0.last()?.0 + Duration::from_secs(*GAPS_IN_SECONDS.get(last)?),
+            None => Uptime::ZERO,
+        };
+        let oldest = self.0.first().filter(|_| self.0.len() >= MAX_IN_WINDOW);
+        Some(oldest.map_or(after_gap, |(at, _)| after_gap.max(*at + WINDOW)))
+    }
+
+    pub fn begin(&mut self, now: Now) {
+        let reconnect = Reconnect {
+            at: now.wall,
+            peers: Vec::new(),
+            result: ReconnectResult::Pending,
+            error: None,
+        };
+        self.0.push((now.uptime, reconnect));
+        self.0.drain(..self.0.len().saturating_sub(MAX_IN_WINDOW));
+    }
+
+    /// Takes the driver's answer. Returns the try if that settles it.
+    pub fn answered(
+        &mut self,
+        answer: Result<Vec<Endpoint>, String>,
+        is_dry_run: bool,
+    ) -> Option<Reconnect> {
+        let (_, last) = self.pending()?;
+        match answer {
+            Ok(peers) if is_dry_run => {
+                (last.peers, last.result) = (peers, ReconnectResult::WouldHaveClosed);
+            }
+            Ok(peers) => last.peers = peers,
+            Err(why) => {
+                last.error = Some(clipped(&why, MAX_ERROR_CHARS));
+                last.result = ReconnectResult::NothingClosed;
+            }
+        }
+        (last.result != ReconnectResult::Pending).then(|| last.clone())
+    }
+
+    /// When a try that is still open has failed.
+    pub fn fails_at(&self) -> Option<Uptime> {
+        let (at, last) = self.0.last()?;
+        (last.result == ReconnectResult::Pending).then(|| *at + FREES_WITHIN)
+    }
+
+    /// Gives the open try, if there is one, its result.
+    pub fn settle(&mut self, result: ReconnectResult) -> Option<Reconnect> {
+        let (_, last) = self.pending()?;
+        last.result = result;
+        if last.peers.is_empty() {
+            last.result = ReconnectResult::NothingClosed;
+            last.error = Some("the connections were not found in time".into());
+        }
+        Some(last.clone())
+    }
+
+    fn pending(&mut self) -> Option<&mut (Uptime, Reconnect)> {
+        (self.0.last_mut()).filter(|(_, it)| it.result == ReconnectResult::Pending)
+    }
+
+    pub fn recall(&mut self, older: Self) {
+        self.0.splice(..0, older.0);
+    }
+}

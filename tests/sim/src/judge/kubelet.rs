@@ -1,0 +1,75 @@
+//! A kubelet that works is left alone, and its node is not kept from getting pods.
+
+use std::time::Duration;
+
+use holdfast_common::status::Writer;
+
+use super::limits::ASSUMED_NODES;
+use super::{Invariant, Violation};
+use crate::journal::{Entry, Write};
+use crate::scenario::Trouble;
+use crate::{Journal, Scenario, Time, secs};
+
+/// From a renewal's landing to the closing that it allows.
+const PROOF_LASTS: Duration = secs(2);
+const MAX_TRIES: usize = 6;
+/// Once the kubelet writes and all faults have ended, and a turn to watch the Node on top.
+const TAINT_GOES_WITHIN: Duration = secs(20);
+/// A new agent learns of the taint from its watch on the Node, which may rest for this long.
+const LONGEST_REST: Duration = secs(50);
+
+fn last_write(journal: &Journal, writer: Writer, before: Time) -> Option<&Write> {
+    (journal.writes.iter()).rfind(|write| write.writer == writer && write.at <= before)
+}
+
+pub fn is_reconnected_only_when_stuck(
+    scenario: &Scenario,
+    journal: &Journal,
+) -> Result<(), Violation> {
+    let mut tries: Vec<Time> = Vec::new();
+    for &(at, entry) in &journal.entries {
+        if entry != Entry::KubeletReconnected {
+            continue;
+        }
+        let broken = |what| Invariant::KubeletIsLeftAlone.broken(at, what);
+        let renewal = last_write(journal, Writer::Holdfast, at);
+        let Some(renewal) = renewal.filter(|it| at - it.at <= PROOF_LASTS) else {
+            return broken("no renewal had just landed");
+        };
+        let last = last_write(journal, Writer::Kubelet, renewal.at).expect("it made the Lease");
+        let is_late = at - last.sent_at >= scenario.kubelet_period() * 3 / 2;
+        if !is_late && !scenario.clock_steps_in(last.sent_at..at) {
+            return broken("the kubelet was not late");
+        }
+        let lost_store = (scenario.faults.iter())
+            .filter(|it| it.trouble == Trouble::AgentDown { loses_store: true } && it.from <= at);
+        let counted_from = lost_store.map(|it| it.from).fold(last.at, Time::max);
+        tries.retain(|earlier| *earlier > counted_from);
+        tries.push(at);
+        if tries.len() > MAX_TRIES {
+            return broken("the tries did not end");
+        }
+    }
+    Ok(())
+}
+
+pub fn taint_goes(scenario: &Scenario, journal: &Journal) -> Result<(), Violation> {
+    let calm_from = scenario.faults.iter().map(|it| it.until).max();
+    let mut writes = journal.kubelet_writes();
+    let Some(back) = writes.find(|write| Some(write.sent_at) >= calm_from) else {
+        return Ok(());
+    };
+    let loses_store = Trouble::AgentDown { loses_store: true };
+    let has_forgotten = scenario.faults.iter().any(|it| it.trouble == loses_store);
+    let nodes = (scenario.cluster_size).max(ASSUMED_NODES * u32::from(has_forgotten));
+    let has_restarted =
+        (scenario.faults.iter()).any(|it| matches!(it.trouble, Trouble::AgentDown { .. }));
+    let due = back.at
+        + TAINT_GOES_WITHIN
+        + LONGEST_REST * u32::from(has_restarted)
+        + secs(nodes.into()) / 50;
+    if due <= scenario.length && journal.is_tainted_at(due) {
+        return Invariant::TaintGoes.broken(due, "the kubelet is back, and the taint is there");
+    }
+    Ok(())
+}
