@@ -12,6 +12,8 @@ use crate::time::{Now, Uptime};
 /// From each try of an outage to the next. The second comes after a balancer's usual 10 s, and the
 /// last after a slow one's 90 s. Each doubles the back-off of the kubelet's watches, so they are few.
 const GAPS_IN_SECONDS: [u64; 5] = [7, 10, 15, 25, 35];
+/// A kubelet that dials the failed server's own address this often has no other.
+const MAX_ON_FAILED_SERVER: usize = 3;
 /// Two outages' worth, so that a kubelet that is late again and again is left alone.
 const MAX_IN_WINDOW: usize = 12;
 const WINDOW: Duration = Duration::from_secs(30 * 60);
@@ -30,7 +32,11 @@ impl Reconnects {
     }
 
     /// `None` once the tries are spent for the outage that began at `began`.
-    pub fn next_at(&self, began: Uptime) -> Option<Uptime> {
+    pub fn next_at(&self, began: Uptime, failed_servers: &[Endpoint]) -> Option<Uptime> {
+        let on_failed = |it: &&Reconnect| it.peers.iter().any(|peer| failed_servers.contains(peer));
+        if self.since(began).filter(on_failed).count() >= MAX_ON_FAILED_SERVER {
+            return None;
+        }
         let after_gap = match self.since(began).count().checked_sub(1) {
             Some(last) => self.0.last()?.0 + Duration::from_secs(*GAPS_IN_SECONDS.get(last)?),
             None => Uptime::ZERO,

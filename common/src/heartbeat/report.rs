@@ -187,8 +187,11 @@ impl Heartbeat {
                 enabled: self.config.reconnect_kubelet && self.config.mode != Mode::Disabled,
                 supported: self.reconnect_support == Some(Ok(())),
                 error: self.reconnect_support.clone().and_then(Result::err),
-                gave_up: (tracked.and_then(Tracked::kubelet_heard_at))
-                    .is_some_and(|began| self.reconnects.next_at(began).is_none()),
+                gave_up: (tracked.and_then(Tracked::kubelet_heard_at)).is_some_and(|began| {
+                    self.reconnects
+                        .next_at(began, &self.history.stretch.servers)
+                        .is_none()
+                }),
             },
             tainted: self.is_tainted == Some(true),
             timing: TimingStatus {

@@ -24,6 +24,8 @@ const STARTS: usize = 9;
 #[serde(rename_all = "camelCase")]
 pub struct Footprint {
     holdfast: Idle,
+    /// Its resident pages are the agent's own, but for the anonymous ones.
+    helper: Idle,
     kubelet: Idle,
     /// Holdfast's alone: the kubelet's files are in memory here.
     disk_bytes_written: u64,
@@ -63,7 +65,14 @@ impl Footprint {
         sleep(WARM_UP).await;
 
         let (agent, kubelet) = (&node.agent.process, &node.kubelet.process());
-        let (began, before) = (Instant::now(), [Usage::of(agent)?, Usage::of(kubelet)?]);
+        let read = || {
+            anyhow::Ok([
+                Usage::of(agent)?,
+                Usage::of(kubelet)?,
+                Usage::of_child(agent)?,
+            ])
+        };
+        let (began, before) = (Instant::now(), read()?);
         ensure!(
             before[0].disk_bytes_written > 0,
             "the kernel counts no writes to {}",
@@ -75,7 +84,7 @@ impl Footprint {
             }
             sleep(SCRAPE_EVERY).await;
         }
-        let (time, after) = (began.elapsed(), [Usage::of(agent)?, Usage::of(kubelet)?]);
+        let (time, after) = (began.elapsed(), read()?);
         ensure!(
             node.renewals_by_holdfast(lab, began).len() > 15,
             "the agent was not doing its job"
@@ -89,6 +98,7 @@ impl Footprint {
         starts.sort_by(f64::total_cmp);
         Ok(Self {
             holdfast: Idle::between(before[0], after[0], time),
+            helper: Idle::between(before[2], after[2], time),
             kubelet: Idle::between(before[1], after[1], time),
             disk_bytes_written: after[0].disk_bytes_written - before[0].disk_bytes_written,
             binary_mib: fs::metadata(holdfast_binary()?)?.len() as f64 / MIB,
@@ -97,7 +107,10 @@ impl Footprint {
     }
 
     pub fn meets_its_targets(&self) -> Result<()> {
-        ensure!(self.holdfast.resident_mib <= 12.0, "over 12 MiB");
+        ensure!(
+            self.holdfast.resident_mib + self.helper.anonymous_mib <= 12.0,
+            "over 12 MiB"
+        );
         ensure!(self.holdfast.percent_of_a_core <= 0.1, "over 0.1% CPU");
         ensure!(self.disk_bytes_written == 0, "it writes to the disk");
         ensure!(self.median_start() < 100.0, "a start takes over 100 ms");
@@ -121,7 +134,11 @@ async fn start_to_renewal(lab: &Lab, node: &mut ProtectedNode) -> Result<Duratio
 impl fmt::Display for Footprint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "idle      resident  of it anonymous  of a core  threads")?;
-        for (name, idle) in [("Holdfast", &self.holdfast), ("kubelet", &self.kubelet)] {
+        for (name, idle) in [
+            ("Holdfast", &self.holdfast),
+            ("helper", &self.helper),
+            ("kubelet", &self.kubelet),
+        ] {
             writeln!(
                 f,
                 "{name:<8}{:>6.1} MiB{:>13.1} MiB{:>10.3}%{:>9}",

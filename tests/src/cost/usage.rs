@@ -24,7 +24,16 @@ pub struct Usage {
 
 impl Usage {
     pub fn of(process: &Process) -> Result<Self> {
-        let pid = process.pid();
+        Self::of_pid(process.pid())
+    }
+
+    /// Of the one child of `process`.
+    pub fn of_child(process: &Process) -> Result<Self> {
+        let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", process.pid()))?;
+        Self::of_pid(children.trim().parse().context("it has no one child")?)
+    }
+
+    fn of_pid(pid: u32) -> Result<Self> {
         let figure = |file: &str, key: &str| -> Result<u64> {
             let text = fs::read_to_string(format!("/proc/{pid}/{file}"))?;
             let line = text.lines().find_map(|line| line.strip_prefix(key));

@@ -169,7 +169,7 @@ impl FreeingResult {
         self.nodes.iter().filter(|it| it.has_holdfast)
     }
 
-    /// Fails unless each node with Holdfast stayed Ready and did its work, and the other did not.
+    /// Fails unless each node with Holdfast stayed Ready and did its work, and the other was deaf.
     pub fn shows_working_nodes(&self) -> Result<()> {
         let works = |it: &NodeWork| {
             it.not_ready_seconds.is_none()
@@ -180,7 +180,8 @@ impl FreeingResult {
             self.protected().all(works),
             "a node with Holdfast failed.\n{self}"
         );
-        let is_control = |it: &NodeWork| !it.has_holdfast && !works(it);
+        let is_control =
+            |it: &NodeWork| !it.has_holdfast && it.kubelet_silence_seconds.0 > MAX_POD_SECONDS;
         ensure!(
             self.nodes.iter().any(is_control),
             "the fault did no harm.\n{self}"

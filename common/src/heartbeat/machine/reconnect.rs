@@ -22,7 +22,11 @@ impl Heartbeat {
             return None;
         }
         let began = self.lease.as_ref()?.kubelet_heard_at()?;
-        let (next, stuck_at) = (self.reconnects.next_at(began)?, self.kubelet_stuck_at()?);
+        let (next, stuck_at) = (
+            self.reconnects
+                .next_at(began, &self.history.stretch.servers)?,
+            self.kubelet_stuck_at()?,
+        );
         let per_second = match self.reconnects.since(began).next() {
             None => FLEET_RECONNECTS_PER_SECOND,
             Some(_) if self.config.mode == Mode::Observe => return None,

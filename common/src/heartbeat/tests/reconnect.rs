@@ -31,6 +31,16 @@ fn a_stuck_kubelet_gets_six_tries_each_just_after_a_renewal() {
 }
 
 #[test]
+fn a_kubelet_that_keeps_dialling_the_failed_server_gets_three_tries() {
+    let mut rig = able("");
+    rig.kubelet_peer = endpoint(A);
+    rig.set(A, Server::Stalled);
+    rig.run_until(119.0);
+    assert_eq!(whole_seconds(&rig.closes), [15, 22, 32]);
+    assert!(rig.status().reconnect.gave_up);
+}
+
+#[test]
 fn the_record_says_what_came_of_each_try() {
     let mut rig = able("");
     rig.run_until(16.0);

@@ -79,6 +79,7 @@ pub struct Rig {
     pub watches: BTreeSet<ConnectionId>,
     /// When the kubelet's connection was closed.
     pub closes: Vec<f64>,
+    pub kubelet_peer: Endpoint,
     pub is_tainted: bool,
     /// When the taint was set or removed.
     pub taints: Vec<(f64, bool)>,
@@ -131,6 +132,7 @@ impl Rig {
             connections: BTreeMap::new(),
             watches: BTreeSet::new(),
             closes: Vec::new(),
+            kubelet_peer: endpoint(SEED),
             is_tainted: false,
             taints: Vec::new(),
             selected: ConnectionId(0),
@@ -325,7 +327,9 @@ impl Rig {
             }
             Action::ReconnectKubelet { dry_run } => {
                 self.closes.extend((!dry_run).then_some(self.seconds()));
-                return vec![Event::KubeletReconnected(Ok(vec![endpoint(SEED)]))];
+                return vec![Event::KubeletReconnected(Ok(vec![
+                    self.kubelet_peer.clone(),
+                ]))];
             }
             Action::Stop(_) => {}
             Action::Send {

@@ -157,6 +157,14 @@ async fn run_without_the_capability(cluster: &PodCluster, node: &str) -> Result<
     Ok(sets.create(&Default::default(), &set).await.map(drop)?)
 }
 
+async fn time_to_run(cluster: &PodCluster, node: &str) -> Result<Duration> {
+    let began = Instant::now();
+    cluster.create_pod(node, node, "late").await?;
+    let runs = async || cluster.is_running(node).await.unwrap_or(false);
+    wait_until("a pod to run", PATIENCE, runs).await?;
+    Ok(began.elapsed())
+}
+
 /// Returns how long after its kubelet's last write the node got the taint.
 async fn time_to_taint(cluster: &PodCluster, node: &str, key: &str) -> Result<Duration> {
     let began = Instant::now() - Duration::from_secs(15);
@@ -168,7 +176,7 @@ async fn time_to_taint(cluster: &PodCluster, node: &str, key: &str) -> Result<Du
 }
 
 #[test]
-fn a_kubelet_that_nothing_can_free_gets_six_tries_and_a_taint_that_goes_again() -> Result<()> {
+fn a_kubelet_that_nothing_can_free_gets_three_tries_and_a_taint_that_goes_again() -> Result<()> {
     let image = Image::build(Profile::for_tests()?)?;
     lab::sandboxed(async || {
         let spec = Spec {
@@ -232,24 +240,18 @@ fn a_kubelet_that_nothing_can_free_gets_six_tries_and_a_taint_that_goes_again() 
             time_to_taint(cluster, "unable", COVERED_TAINT),
         )?;
         println!("tainted after {stuck:?} and {unable:?}, and the control after {control:?}");
-        assert!(stuck.max(unable) < control);
+        // The controller looks every 5 s. The simulator holds the taint to the grace period itself.
+        assert!(stuck.max(unable) < control + lab.timers().monitor_period);
         let told = event(cluster, "stuck", "NodeCovered").await?;
         assert!(told.contains(&format!("API server {bad} failed")), "{told}");
         let failed = doctor(cluster, "stuck").await.unwrap_err().to_string();
-        assert!(failed.contains("exit"), "{failed}");
+        assert!(failed.contains("FAIL  outage"), "{failed}");
 
-        let status =
-            cluster.wait_for_status("stuck", "the last try", |it| it.heartbeat.reconnect.gave_up);
-        assert_eq!(
-            status
-                .await?
-                .heartbeat
-                .ongoing_outage
-                .unwrap()
-                .reconnects
-                .len(),
-            6
-        );
+        // The fourth try would have come by now.
+        sleep(Duration::from_secs(10)).await;
+        let status = cluster.status("stuck").await?.heartbeat;
+        let tries = status.ongoing_outage.context("no outage")?.reconnects.len();
+        assert_eq!((tries, status.reconnect.gave_up), (3, true));
         assert_eq!(lab.balancer().connections(), kubelet_dials);
         for node in ["stuck", "unable"] {
             assert_eq!(lab.observer().not_ready_at(node, began), None);
@@ -261,6 +263,11 @@ fn a_kubelet_that_nothing_can_free_gets_six_tries_and_a_taint_that_goes_again() 
             .context("no agent")?;
         nix::sys::signal::kill(Pid::from_raw(agent), Signal::SIGSTOP)?;
         drop(fault);
+        let (with, without) = tokio::try_join!(
+            time_to_run(cluster, "stuck"),
+            time_to_run(cluster, "observing")
+        )?;
+        println!("after the fault, a pod ran in {with:?}, and with no reconnect in {without:?}");
         lab.observer().next_write("stuck", PATIENCE).await?;
         assert_eq!(cluster.taints("stuck").await?, [COVERED_TAINT]);
         nix::sys::signal::kill(Pid::from_raw(agent), Signal::SIGKILL)?;
