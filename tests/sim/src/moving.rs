@@ -20,7 +20,7 @@ const PROMPT: Seconds = Seconds(1.0);
 /// A known miss. An agent with one balancer address finds a good server by chance, and takes a long
 /// search for an outage of all servers. Of 10,000 nodes, so many may go NotReady, and so many be
 /// tainted late. A figure here may fall, and never rise.
-const SEARCH_CEILINGS: [usize; 2] = [16, 100];
+const SEARCH_CEILINGS: [usize; 2] = [14, 100];
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -7,6 +7,11 @@ fn status(text: &str) -> Status {
     let outage = json!({
         "started": "2026-01-01T11:59:00Z", "kubeletSilentSeconds": 60, "longestSilenceSeconds": 6,
         "marginSeconds": 44, "renewals": 1, "attempts": 2,
+        "cause": "someServers", "servers": ["10.0.0.1:6443"], "verdict": "kept", "taintedAt": "2026-01-01T11:59:48Z",
+        "reconnects": [
+            { "at": "2026-01-01T11:59:15Z", "peers": [], "result": "nothingClosed", "error": text },
+            { "at": "2026-01-01T11:59:30Z", "peers": ["lb:443"], "result": "stillSilent" },
+        ],
     });
     let heartbeat: Value = json!({
         "summary": text, "mode": "renew", "node": "Ready", "freshButUnknown": false,
@@ -15,6 +20,7 @@ fn status(text: &str) -> Status {
             "graceLeftSeconds": 48, "kubeletSilentSeconds": 60, "coverLeftSeconds": 60, "aheadOfClockSeconds": 0,
         },
         "kubelet": { "healthy": false, "checkedSecondsAgo": 2, "error": text },
+        "reconnect": { "enabled": true, "supported": false, "error": text, "gaveUp": false }, "tainted": true,
         "timing": {
             "gracePeriodSeconds": 50, "gracePeriodSource": "configured", "rideThroughSeconds": 43,
             "renewAtAgeSeconds": 5.5, "maxCoverSeconds": 120, "pace": "configured", "mostRequestsPerSecond": 4,
@@ -72,6 +78,18 @@ fn a_silence_of_one_grace_period_reaches_the_line() {
     assert!(page.contains("class='grace' d='M140 40H935'"), "{page}");
     assert!(page.contains("class='age' d='M617 168L882 40V168L935 142.4V168'"));
     assert!(page.contains(">gone:443<"));
+}
+
+#[test]
+fn the_timeline_has_the_outage_with_its_cause_and_each_step() {
+    let page = status("").page(false);
+    for mark in [
+        "x='617' y='236' width='318' height='22' rx='3'><title>API server 10.0.0.1:6443 failed;",
+        "class='warn' cx='776' cy='247' r='5'><title>closed the kubelet",
+        "class='bad' cx='871.4' cy='247' r='5'><title>tainted the node",
+    ] {
+        assert!(page.contains(mark), "{mark}\n{page}");
+    }
 }
 
 #[test]
