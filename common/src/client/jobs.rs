@@ -12,7 +12,7 @@ use crate::time::Uptime;
 /// A watch is opened anew after this, and up to a fifth more, which also tries the token.
 const WATCH_LIFETIME: Duration = Duration::from_secs(5 * 60);
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
-const TAINT_TIMEOUT: Duration = Duration::from_secs(7);
+const NODE_TIMEOUT: Duration = Duration::from_secs(7);
 const SURVEY_EVERY: Duration = Duration::from_secs(20 * 60);
 /// Below this an agent retries faster, so a count that a new cluster has outgrown does harm.
 const SMALL_BELOW_NODES: u32 = 200;
@@ -107,9 +107,13 @@ impl Jobs {
                 .then_some(Turn::first(now)),
             not_before: Uptime::ZERO,
             reopen: Reopen::new(Duration::from_secs(60)),
-            retry: match job.is_taint() {
-                true => Backoff::new(Duration::from_secs(2), Duration::from_secs(120)),
-                false => Backoff::new(Duration::from_secs(10), SURVEY_EVERY),
+            retry: match job {
+                Job::Taint => Backoff::new(Duration::from_secs(2), Duration::from_secs(120)),
+                // A node that works gets no pods until these succeed.
+                Job::Untaint | Job::ReadNode => {
+                    Backoff::new(Duration::from_secs(2), Duration::from_secs(10))
+                }
+                _ => Backoff::new(Duration::from_secs(10), SURVEY_EVERY),
             },
         });
         let recount = Backoff::new(FIRST_RECOUNT_WITHIN, SURVEY_EVERY * 2);
@@ -158,17 +162,15 @@ impl Jobs {
 
     pub fn started(&mut self, job: Job, now: Uptime, connection: ConnectionId, rng: &mut Rng) {
         let state = &mut self.states[job as usize];
-        let run = Run {
+        let timeout = match job {
+            Job::Taint | Job::Untaint | Job::ReadNode => NODE_TIMEOUT,
+            _ => CALL_TIMEOUT,
+        };
+        state.run = Some(Run {
             connection,
             since: now,
-            until: now
-                + if job.is_taint() {
-                    TAINT_TIMEOUT
-                } else {
-                    CALL_TIMEOUT
-                },
-        };
-        state.run = Some(run);
+            until: now + timeout,
+        });
         state.next = job
             .is_watch()
             .then(|| Turn::first(now + WATCH_LIFETIME + up_to(WATCH_LIFETIME / 5, rng)));
@@ -206,11 +208,12 @@ impl Jobs {
                 SURVEY_EVERY + up_to(SURVEY_EVERY, rng)
             }
             Job::ReadVersion | Job::CountNodes => state.retry.next_wait(rng),
-            Job::Taint | Job::Untaint => {
+            Job::ReadNode if result.is_ok() => return state.retry.reset(),
+            Job::Taint | Job::Untaint | Job::ReadNode => {
                 state.not_before = state.not_before.max(now + state.retry.next_wait(rng));
                 return;
             }
-            Job::ReadNode | Job::PostEvent | Job::PostCovered => return,
+            Job::PostEvent | Job::PostCovered => return,
         };
         state.next = Some(Turn::first(now + wait));
     }

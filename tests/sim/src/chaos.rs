@@ -28,6 +28,8 @@ pub struct Tally {
     pub covers_spent: u64,
     /// The node went NotReady, rightly or outside the promise.
     pub lost: u64,
+    /// By how much the taint outlasted its due time, wherever it did.
+    pub taint_overstays: Vec<Duration>,
     pub failures: Vec<(u64, Violation)>,
 }
 
@@ -42,6 +44,7 @@ pub fn run(seeds: Range<u64>) -> Tally {
         tally.close += u64::from(stakes.margin.is_some_and(|margin| margin < secs(3)));
         tally.least_margin = tally.least_margin.into_iter().chain(stakes.margin).min();
         tally.lost += u64::from(journal.went_not_ready());
+        (tally.taint_overstays).extend(judge::taint_overstay(&scenario, journal));
         let troubles = || {
             scenario
                 .faults
@@ -65,6 +68,9 @@ impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let least = Span::rounded(self.least_margin.unwrap_or_default());
         let close = format!("kept it with under 3s to spare, and at least {least}");
+        let longest = self.taint_overstays.iter().copied().max();
+        let longest = Span::rounded(longest.unwrap_or_default());
+        let overstayed = format!("kept the taint too long, by {longest} at most");
         for (count, what) in [
             (self.schedules, "heartbeat schedules"),
             (
@@ -81,6 +87,7 @@ impl fmt::Display for Tally {
                 "had a kubelet cut off for longer than maxCover",
             ),
             (self.lost, "saw the node go NotReady"),
+            (self.taint_overstays.len() as u64, &overstayed),
             (self.failures.len() as u64, "broken invariants"),
         ] {
             writeln!(f, "{count:>9} {what}")?;

@@ -15,8 +15,19 @@ use holdfast_sim::{Scenario, chaos, secs};
 fn ten_thousand_schedules_break_no_invariant_and_try_each_rule() {
     let tally = chaos::run(0..10_000);
     assert!(tally.failures.is_empty(), "{tally}");
+    assert_eq!(tally.taint_overstays, []);
     assert!(tally.saved > 2000 && tally.close > 200, "{tally}");
     assert!(tally.deaths > 1000 && tally.covers_spent > 500, "{tally}");
+}
+
+/// In these, patches or reads of the Node fail or lose their replies until the kubelet is back.
+#[test]
+fn the_taint_goes_in_time_after_failed_patches() {
+    for seed in [504_296, 538_509, 553_039, 607_828] {
+        let scenario = chaos::schedule(seed);
+        let journal = &scenario.run()[0];
+        assert_eq!(judge::taint_overstay(&scenario, journal), None, "{seed}");
+    }
 }
 
 #[test]

@@ -17,6 +17,11 @@ const MAX_TRIES: usize = 6;
 const TAINT_GOES_WITHIN: Duration = secs(20);
 /// A new agent learns of the taint from its watch on the Node, which may rest for this long.
 const LONGEST_REST: Duration = secs(50);
+/// A known miss, whose ceiling may only fall: after a long outage an agent dials seldom, to spare
+/// the servers, and so can be back well after the kubelet.
+const KNOWN_OVERSTAY: Duration = secs(60);
+/// From when such an agent is back.
+const UNTAINT_TAKES: Duration = secs(3);
 
 fn last_write(journal: &Journal, writer: Writer, before: Time) -> Option<&Write> {
     (journal.writes.iter()).rfind(|write| write.writer == writer && write.at <= before)
@@ -53,12 +58,11 @@ pub fn is_reconnected_only_when_stuck(
     Ok(())
 }
 
-pub fn taint_goes(scenario: &Scenario, journal: &Journal) -> Result<(), Violation> {
+/// When the taint must be gone, and when the agent learned that it should go.
+fn taint_due(scenario: &Scenario, journal: &Journal) -> Option<(Time, Time)> {
     let calm_from = scenario.faults.iter().map(|it| it.until).max();
     let mut writes = journal.kubelet_writes();
-    let Some(back) = writes.find(|write| Some(write.sent_at) >= calm_from) else {
-        return Ok(());
-    };
+    let back = writes.find(|write| Some(write.sent_at) >= calm_from)?;
     let loses_store = Trouble::AgentDown { loses_store: true };
     let has_forgotten = scenario.faults.iter().any(|it| it.trouble == loses_store);
     let nodes = (scenario.cluster_size).max(ASSUMED_NODES * u32::from(has_forgotten));
@@ -68,8 +72,29 @@ pub fn taint_goes(scenario: &Scenario, journal: &Journal) -> Result<(), Violatio
         + TAINT_GOES_WITHIN
         + LONGEST_REST * u32::from(has_restarted)
         + secs(nodes.into()) / 50;
-    if due <= scenario.length && journal.is_tainted_at(due) {
-        return Invariant::TaintGoes.broken(due, "the kubelet is back, and the taint is there");
+    let seen = journal.entries.iter().find(|(_, entry)| {
+        matches!(entry, Entry::AgentSaw { write } if journal.writes[*write].at >= back.at)
+    });
+    Some((due, seen.map_or(scenario.length, |(at, _)| *at)))
+}
+
+/// By how much the taint outlasted its due time, if it did.
+pub fn taint_overstay(scenario: &Scenario, journal: &Journal) -> Option<Duration> {
+    let (due, _) = taint_due(scenario, journal)?;
+    let gone = (journal.entries.iter()).find(|it| it.0 > due && it.1 == Entry::Tainted(false));
+    (due <= scenario.length && journal.is_tainted_at(due))
+        .then(|| gone.map_or(scenario.length, |it| it.0) - due)
+}
+
+pub fn taint_goes(scenario: &Scenario, journal: &Journal) -> Result<(), Violation> {
+    let Some(((due, seen), overstay)) =
+        taint_due(scenario, journal).zip(taint_overstay(scenario, journal))
+    else {
+        return Ok(());
+    };
+    let is_known_miss = overstay <= KNOWN_OVERSTAY && due + overstay <= seen + UNTAINT_TAKES;
+    match is_known_miss {
+        true => Ok(()),
+        false => Invariant::TaintGoes.broken(due, "the kubelet is back, and the taint is there"),
     }
-    Ok(())
 }

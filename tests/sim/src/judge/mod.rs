@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use holdfast_common::status::Writer;
 
+pub use self::kubelet::taint_overstay;
 pub use self::promise::{Stakes, stakes};
 use crate::scenario::{Ailment, Fault, Trouble};
 use crate::{Journal, Scenario, Time, secs};
