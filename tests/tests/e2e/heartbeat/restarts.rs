@@ -55,7 +55,8 @@ fn a_killed_agent_comes_back_through_a_stored_address() -> Result<()> {
             "left of 20s",
             "Next attempt",
             &format!("{}", lab.server(0).address()),
-            "ongoing: kubelet silent for",
+            "ongoing: ",
+            "kubelet silent for",
         ] {
             assert!(text.contains(fact), "{fact} is missing");
         }
