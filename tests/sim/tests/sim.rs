@@ -30,6 +30,16 @@ fn the_taint_goes_in_time_after_failed_patches() {
     }
 }
 
+/// In these, a `Retry-After` outlasts its fault, or the agent of a large fleet is back late.
+#[test]
+fn the_taint_goes_once_the_agent_may_call() {
+    for seed in [109_790, 233_473, 358_774, 768_799, 778_206, 998_601] {
+        let scenario = chaos::schedule(seed);
+        let violations = judge::violations(&scenario, &scenario.run()[0]);
+        assert!(violations.is_empty(), "{seed}");
+    }
+}
+
 #[test]
 fn a_seed_replays_exactly_and_another_does_not() {
     let run = |seed| chaos::schedule(seed).run();

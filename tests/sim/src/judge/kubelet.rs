@@ -6,7 +6,7 @@ use holdfast_common::status::Writer;
 
 use super::limits::ASSUMED_NODES;
 use super::{Invariant, Violation};
-use crate::journal::{Entry, Write};
+use crate::journal::{Entry, Reply, Write};
 use crate::scenario::Trouble;
 use crate::{Journal, Scenario, Time, secs};
 
@@ -19,9 +19,26 @@ const TAINT_GOES_WITHIN: Duration = secs(20);
 const LONGEST_REST: Duration = secs(50);
 /// A known miss, whose ceiling may only fall: after a long outage an agent dials seldom, to spare
 /// the servers, and so can be back well after the kubelet.
-const KNOWN_OVERSTAY: Duration = secs(60);
-/// From when such an agent is back.
-const UNTAINT_TAKES: Duration = secs(3);
+const KNOWN_OVERSTAY: Duration = secs(23);
+/// From when an agent is free to patch its Node, at 200 agents a second.
+fn untaint_takes(scenario: &Scenario) -> Duration {
+    secs(3) + secs(scenario.cluster_size.into()) / 200
+}
+
+/// When the last `Retry-After` that the agent was given ends, with its jitter.
+fn held_until(journal: &Journal) -> Time {
+    let ends = journal
+        .entries
+        .iter()
+        .filter_map(|(at, entry)| match entry {
+            Entry::AgentGot {
+                reply: Reply::Throttled(wait),
+                ..
+            } => Some(*at + *wait * 21 / 20),
+            _ => None,
+        });
+    ends.max().unwrap_or_default()
+}
 
 fn last_write(journal: &Journal, writer: Writer, before: Time) -> Option<&Write> {
     (journal.writes.iter()).rfind(|write| write.writer == writer && write.at <= before)
@@ -72,6 +89,7 @@ fn taint_due(scenario: &Scenario, journal: &Journal) -> Option<(Time, Time)> {
         + TAINT_GOES_WITHIN
         + LONGEST_REST * u32::from(has_restarted)
         + secs(nodes.into()) / 50;
+    let due = due.max(held_until(journal) + untaint_takes(scenario));
     let seen = journal.entries.iter().find(|(_, entry)| {
         matches!(entry, Entry::AgentSaw { write } if journal.writes[*write].at >= back.at)
     });
@@ -92,7 +110,8 @@ pub fn taint_goes(scenario: &Scenario, journal: &Journal) -> Result<(), Violatio
     else {
         return Ok(());
     };
-    let is_known_miss = overstay <= KNOWN_OVERSTAY && due + overstay <= seen + UNTAINT_TAKES;
+    let is_known_miss =
+        overstay <= KNOWN_OVERSTAY && due + overstay <= seen + untaint_takes(scenario);
     match is_known_miss {
         true => Ok(()),
         false => Invariant::TaintGoes.broken(due, "the kubelet is back, and the taint is there"),
