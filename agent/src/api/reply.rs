@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use bytes::{Bytes, BytesMut};
 use holdfast_common::heartbeat::Failure;
-use holdfast_common::k8s::{ApiError, Cause};
+use holdfast_common::k8s::{ApiError, Cause, Subject};
 use holdfast_common::text::clipped;
 use http::Response;
 use http::header::RETRY_AFTER;
@@ -65,6 +65,10 @@ pub(crate) fn no_reply(error: impl Into<anyhow::Error>) -> ApiError {
 }
 
 fn of_status(status: Status) -> ApiError {
+    let subject = status.details.as_ref().map(|details| Subject {
+        resource: details.kind.clone(),
+        name: details.name.clone(),
+    });
     let (causes, seconds) = status
         .details
         .map(|details| (details.causes, details.retry_after_seconds))
@@ -79,6 +83,7 @@ fn of_status(status: Status) -> ApiError {
         reason: status.reason,
         message: status.message.trim().into(),
         causes: causes.collect(),
+        subject: subject.filter(|subject| !subject.name.is_empty()),
         retry_after: (seconds > 0).then(|| Duration::from_secs(seconds.into())),
         continue_token: continue_token.filter(|token| !token.is_empty()),
     }
@@ -277,6 +282,7 @@ mod tests {
                 reason: "Why".into(),
                 message: "so".into(),
             }],
+            subject: None,
             retry_after: Some(Duration::from_secs(9)),
             continue_token: Some("next".into()),
         };

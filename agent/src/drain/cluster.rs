@@ -5,7 +5,8 @@ use futures::stream::BoxStream;
 use holdfast_common::config::Config;
 use holdfast_common::drain::{
     Answer, CORDON_ANNOTATION, Call, CordonChange, LEASE_LABEL, LeaseWrite, NodePatch, NodeView,
-    ObjectName, PodChange, STATUS_ANNOTATION, THROTTLED_ANNOTATION, Uid, Volume,
+    OPTIONS_ANNOTATION, ObjectName, PodChange, REQUEST_ANNOTATION, STATUS_ANNOTATION,
+    THROTTLED_ANNOTATION, Uid, Volume,
 };
 use holdfast_common::k8s::ApiError;
 use k8s_openapi::NamespaceResourceScope;
@@ -115,6 +116,28 @@ impl Cluster {
                     .match_any();
                 let list = self.inside::<Pod>(&namespace).list(&params).await;
                 list.map(|list| Answer::Pods(list.into_iter().map(facts::pod).collect()))
+            }
+            Call::FindReplacements(query) => {
+                let mut params = ListParams::default().match_any();
+                if query.pending_only {
+                    params = params.fields("status.phase=Pending");
+                }
+                let mut found = Vec::new();
+                for pod in self.inside::<Pod>(&query.namespace).list(&params).await? {
+                    query.collect(&mut found, facts::pod(pod));
+                }
+                Ok(Answer::Pods(found))
+            }
+            Call::WithdrawRequest { version } => {
+                let body = json!({ "metadata": {
+                    "resourceVersion": version.to_string(),
+                    "annotations": { REQUEST_ANNOTATION: null, OPTIONS_ANNOTATION: null },
+                }});
+                match self.patch_node(body).await {
+                    Err(error) if error.is_conflict() => self.read_node().await,
+                    other => other,
+                }
+                .map(Answer::Node)
             }
             Call::ReadAttachment(name) => {
                 let found = optional(self.all::<VolumeAttachment>().get(&name).await);

@@ -72,6 +72,7 @@ pub fn node(node: &core::Node) -> NodeView {
         request: annotation(REQUEST_ANNOTATION),
         options: annotation(OPTIONS_ANNOTATION),
         status: annotation(STATUS_ANNOTATION),
+        ..NodeView::default()
     }
 }
 
@@ -128,6 +129,7 @@ pub fn pod(pod: core::Pod) -> Pod {
         wishes: Wishes::read(&labels, &annotations, age, now.uptime),
         labels,
         name,
+        ..Pod::default()
     }
 }
 
@@ -219,6 +221,7 @@ pub fn budget(budget: PodDisruptionBudget) -> Budget {
         },
         current_healthy: status.current_healthy,
         desired_healthy: status.desired_healthy,
+        expected_pods: status.expected_pods,
         always_allows_unready: spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow"),
     }
 }

@@ -29,6 +29,9 @@ pub struct DrainConfig {
     pub timeout: Span,
     /// How long a silent agent keeps its turn and its slots before other nodes may take them.
     pub slot_timeout: Span,
+    /// Keep a pod's slot while its replacement has no node, and report `Done` only once all
+    /// replacements are Ready.
+    pub require_replacements: bool,
     /// Phrases in the cloud's errors and what they mean. They outrank the built-in ones.
     #[serde(deserialize_with = "super::or_default")]
     pub cloud_errors: Vec<ErrorPattern>,
@@ -70,6 +73,7 @@ impl Default for DrainConfig {
             reattach_timeout: Span::from_secs(90),
             timeout: Span::from_secs(2 * 3600),
             slot_timeout: Span::from_secs(30),
+            require_replacements: false,
             cloud_errors: Vec::new(),
             triggers: DrainTriggers::default(),
         }

@@ -14,6 +14,7 @@ pub struct Budget {
     pub disruptions_allowed: i32,
     pub current_healthy: i32,
     pub desired_healthy: i32,
+    pub expected_pods: i32,
     /// `unhealthyPodEvictionPolicy: AlwaysAllow`.
     pub always_allows_unready: bool,
 }
@@ -86,6 +87,7 @@ mod tests {
             disruptions_allowed,
             current_healthy: 2 + disruptions_allowed,
             desired_healthy: 2,
+            expected_pods: 3,
             always_allows_unready: false,
         }
     }

@@ -9,6 +9,7 @@ use super::journal::Journal;
 use super::leases::{LeaseId, LeaseView, LeaseWrite};
 use super::node::{NodePatch, NodeView};
 use super::pod::{ObjectName, Pod, Uid};
+use super::query::PodQuery;
 use super::selector::Selector;
 use super::volume::{Attachment, Volume};
 use crate::config::{Auto, DrainConfig};
@@ -56,6 +57,8 @@ pub enum Call {
     Save(Option<Box<Journal>>),
     /// Answer: `Node`, as it is afterwards, even if the patch was out of date and did not apply.
     PatchNode(NodePatch),
+    /// Removes the request and its options from this `version` of the Node. Answer: as above.
+    WithdrawRequest { version: u64 },
     /// Answer: `Volume`, if the claim is bound to one that attaches.
     ReadClaim(ObjectName),
     /// Answer: `Exists`.
@@ -75,6 +78,8 @@ pub enum Call {
         namespace: String,
         selector: Selector,
     },
+    /// Answer: `Pods`, those that [`PodQuery::collect`] keeps of a list. It may come from a cache.
+    FindReplacements(PodQuery),
     /// Answer: `Attachments`, with one or none. Never from a cache.
     ReadAttachment(String),
     /// Answer: `Pods`, those of this node. Never from a cache.
@@ -99,6 +104,7 @@ impl Call {
             Self::ListLeases | Self::WriteLease(_) | Self::DeleteLease { .. } => {
                 Some(config.slot_timeout.0 / 3)
             }
+            Self::FindReplacements(_) => Some(LONGEST_READ + Duration::from_secs(5)),
             _ => Some(LONGEST_WRITE + Duration::from_secs(1)),
         }
     }
@@ -107,13 +113,13 @@ impl Call {
     pub fn purpose(&self) -> &'static str {
         match self {
             Self::Save(_) => "save the journal",
-            Self::PatchNode(_) => "patch the Node",
+            Self::PatchNode(_) | Self::WithdrawRequest { .. } => "patch the Node",
             Self::ReadClaim(_) => "look up a claim",
             Self::ReadDaemonSet(_) => "read a DaemonSet",
             Self::ListBudgets { .. } => "list disruption budgets",
             Self::Evict { .. } => "evict a pod",
             Self::ReadPod(_) => "read a pod",
-            Self::FindPods { .. } => "find a replacement pod",
+            Self::FindPods { .. } | Self::FindReplacements(_) => "find a replacement pod",
             Self::ReadAttachment(_) => "read a VolumeAttachment",
             Self::ScanPods => "list the node's pods",
             Self::ScanAttachments => "scan the VolumeAttachments",

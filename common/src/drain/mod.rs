@@ -20,6 +20,7 @@ mod node;
 mod originals;
 mod plan;
 mod pod;
+mod query;
 mod queue;
 mod request;
 mod selector;
@@ -47,8 +48,11 @@ pub use self::plan::{Group, Objection, Plan, Stay, Tier, Wave};
 pub use self::pod::{
     Controller, Labels, Lifecycle, ORDER_ANNOTATION, ObjectName, Pod, SKIP_ANNOTATION, Uid, Wishes,
 };
+pub use self::query::PodQuery;
 pub use self::request::Options;
 pub use self::selector::{Requirement, Selector, Test};
-pub use self::status::{DrainPhase, DrainStatus, PodPhase, PodStatus, Slots};
+pub use self::status::{
+    DrainPhase, DrainStatus, Keepalive, PendingPod, PodPhase, PodStatus, Slots,
+};
 pub use self::volume::{Attachment, InTreeDisk, Mount, Volume, VolumeError};
 pub use crate::k8s::{ApiError as Failure, Cause};

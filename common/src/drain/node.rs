@@ -34,7 +34,12 @@ pub struct NodeView {
     /// The `resourceVersion`.
     pub version: u64,
     pub unschedulable: bool,
+    /// It has [`CORDON_ANNOTATION`].
     pub own_cordon: bool,
+    /// By `managedFields`, whoever set `spec.unschedulable` did not set [`CORDON_ANNOTATION`].
+    pub foreign_cordon: bool,
+    /// The `timeAdded` of [`CORDON_TAINT`].
+    pub cordoned_at: Option<jiff::Timestamp>,
     /// The keys of its taints.
     pub taints: Vec<String>,
     pub request: Option<String>,
@@ -57,6 +62,8 @@ pub enum CordonChange {
     Set,
     /// Uncordon the node, and remove the mark.
     Lift,
+    /// Remove the mark, and leave the cordon: somebody else has set it since.
+    Disown,
 }
 
 /// The watch has shown a version below that of the latest patch. Either it lags, or etcd was

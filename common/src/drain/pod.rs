@@ -54,7 +54,14 @@ pub struct Pod {
     pub controller: Option<Controller>,
     pub priority: i32,
     pub lifecycle: Lifecycle,
+    /// Why the scheduler finds no node for it: the message of a false `PodScheduled` condition.
+    pub unschedulable: Option<String>,
     pub terminating: bool,
+    /// When its deletion was asked for: `deletionTimestamp` less `deletionGracePeriodSeconds`.
+    pub deleted_at: Option<jiff::Timestamp>,
+    /// `deletionGracePeriodSeconds`.
+    pub grace_period: Duration,
+    pub finalizers: Vec<String>,
     pub mirror: bool,
     /// It tolerates the cordon's taint, or was made for its node without the scheduler.
     pub ignores_cordon: bool,
@@ -67,6 +74,7 @@ pub struct Pod {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Controller {
+    /// Followed by its API group, as in `DaemonSet.apps.kruise.io`, unless Kubernetes has it built in.
     pub kind: String,
     pub name: String,
     pub uid: Uid,

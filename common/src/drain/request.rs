@@ -24,6 +24,9 @@ pub struct Options {
     pub timeout: Option<Span>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod_selector: Option<Selector>,
+    /// `Done` waits until the replacements are Ready. Left out if false: older agents refuse it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub require_replacements: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

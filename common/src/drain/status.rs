@@ -1,6 +1,7 @@
 //! What a drain says about itself: in `/status`, and abridged in an annotation on the Node.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,17 +22,50 @@ pub struct DrainStatus {
     pub message: String,
     /// Something holds the drain up that may not pass by itself.
     pub blocked: bool,
+    /// Pods that have left, except the `pending` ones.
     pub moved: u32,
+    /// Pods that have left, and whose replacement has no node.
+    pub pending: u32,
     pub remaining: u32,
     pub staying: u32,
     pub slots: Slots,
     /// The remaining pods. The annotation leaves out queued ones, and any that do not fit.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<PodStatus>,
+    /// The annotation leaves out any that do not fit.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pending_pods: Vec<PendingPod>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
-    /// Minutes since the node got its turn. It shows a follower that the agent is alive.
+    /// Minutes since the node got its turn.
     pub minutes: u64,
+    /// Absent once the drain has ended, and from agents of the first release.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keepalive: Option<Keepalive>,
+}
+
+/// Shows a follower that the agent is alive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Keepalive {
+    /// Changes every `seconds`.
+    pub count: u64,
+    pub seconds: u32,
+}
+
+impl Keepalive {
+    /// An agent whose status stays the same for this long has stopped answering.
+    pub fn max_silence(self) -> Duration {
+        Duration::from_secs(2 * u64::from(self.seconds) + 10)
+    }
+}
+
+/// A pod that has left, and whose replacement has no node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PendingPod {
+    /// `namespace/name` of the pod that left.
+    pub pod: String,
+    /// In the scheduler's words, if it has given any.
+    pub reason: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -135,6 +169,7 @@ impl DrainStatus {
             request: self.request.clone(),
             message: clipped(&self.message, 1000),
             pods: active.cloned().collect(),
+            pending_pods: self.pending_pods.iter().take(32).cloned().collect(),
             warnings: self.warnings.clone(),
             ..*self
         };

@@ -18,6 +18,8 @@ pub struct ApiError {
     pub reason: String,
     pub message: String,
     pub causes: Vec<Cause>,
+    /// The object that the reply is about. It need not be the one that was asked for.
+    pub subject: Option<Subject>,
     /// As the server asked. [`crate::client::retry_after`] turns it into a wait.
     pub retry_after: Option<Duration>,
     /// Offered with a 410 to a paged list: it goes on from the same key, in a newer snapshot.
@@ -28,6 +30,14 @@ pub struct ApiError {
 pub struct Cause {
     pub reason: String,
     pub message: String,
+}
+
+/// The `kind` and `name` in the details of a Status.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Subject {
+    /// The resource, such as `pods`.
+    pub resource: String,
+    pub name: String,
 }
 
 impl ApiError {
@@ -59,6 +69,12 @@ impl ApiError {
     /// An API server says that the object does not exist. A proxy's 404 does not count.
     pub fn is_not_found(&self) -> bool {
         self.reason == "NotFound"
+    }
+
+    /// An API server says that this very object does not exist.
+    pub fn says_gone(&self, resource: &str, name: &str) -> bool {
+        let is_about_it = |it: &Subject| it.resource == resource && it.name == name;
+        self.is_not_found() && self.subject.as_ref().is_some_and(is_about_it)
     }
 
     /// An API server says that the object has changed since it was read.

@@ -3,5 +3,5 @@
 mod error;
 mod newest;
 
-pub use self::error::{ApiError, Cause};
+pub use self::error::{ApiError, Cause, Subject};
 pub use self::newest::Newest;

@@ -42,6 +42,9 @@ pub struct Args {
     /// Also evict pods with an emptyDir volume, whose data is lost.
     #[arg(long)]
     delete_emptydir_data: bool,
+    /// Keep a pod's slot while its replacement has no node, and wait until all are Ready.
+    #[arg(long, conflicts_with = "cancel")]
+    require_replacements: bool,
     /// Accepted for scripts written for kubectl. DaemonSet pods always stay.
     #[arg(long)]
     ignore_daemonsets: bool,
@@ -81,6 +84,7 @@ impl Args {
                 .and_then(|seconds| seconds.try_into().ok()),
             timeout: self.timeout,
             pod_selector: self.pod_selector.clone(),
+            require_replacements: self.require_replacements,
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::config::DrainConfig;
 
-/// On every Lease of the drain, with the value `turn` or `slot`.
+/// On every Lease of the drain, with the value `turn`, `slot` or `wait`.
 pub const LEASE_LABEL: &str = "holdfast/drain-lease";
 /// On a slot whose holder is being throttled by the cloud: a number that changes with each refusal.
 pub const THROTTLED_ANNOTATION: &str = "holdfast/throttled";
@@ -15,6 +15,8 @@ pub const THROTTLED_ANNOTATION: &str = "holdfast/throttled";
 pub enum LeaseKind {
     Turn,
     Slot,
+    /// A place in the line for a turn. Lower numbers came first.
+    Wait,
 }
 
 impl LeaseKind {
@@ -22,6 +24,7 @@ impl LeaseKind {
         match self {
             Self::Turn => "turn",
             Self::Slot => "slot",
+            Self::Wait => "wait",
         }
     }
 
@@ -29,6 +32,7 @@ impl LeaseKind {
         match self {
             Self::Turn => config.max_draining_nodes.get(),
             Self::Slot => config.cluster_eviction_limit.get(),
+            Self::Wait => 32,
         }
     }
 }
@@ -55,7 +59,8 @@ impl FromStr for LeaseId {
             .next()
             .and_then(|index| index.parse().ok())
             .ok_or(())?;
-        let ids = [LeaseKind::Turn, LeaseKind::Slot].map(|kind| Self { kind, index });
+        let ids =
+            [LeaseKind::Turn, LeaseKind::Slot, LeaseKind::Wait].map(|kind| Self { kind, index });
         ids.into_iter().find(|id| id.to_string() == name).ok_or(())
     }
 }

@@ -67,6 +67,7 @@ impl Drain {
             minutes: job
                 .and_then(|job| job.started)
                 .map_or(0, |at| now.since(at).as_secs() / 60),
+            ..DrainStatus::default()
         })
     }
 

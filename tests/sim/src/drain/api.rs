@@ -47,6 +47,16 @@ impl Api<'_, '_> {
             Call::Evict { pod, uid, .. } => return self.evict(&pod, &uid),
             Call::ReadPod(name) => self.pods(|pod| pod.name == name),
             Call::FindPods { selector, .. } => self.pods(|pod| selector.matches(&pod.labels)),
+            Call::FindReplacements(query) => {
+                let listed = cluster.pods.values().map(|member| &member.pod);
+                let mut found = Vec::new();
+                listed
+                    .filter(|pod| pod.name.namespace == query.namespace)
+                    .filter(|pod| !query.pending_only || pod.lifecycle == Lifecycle::Pending)
+                    .for_each(|pod| query.collect(&mut found, pod.clone()));
+                Answer::Pods(found)
+            }
+            Call::WithdrawRequest { .. } => unreachable!("the model uncordons no node"),
             Call::ScanPods => self.pods(|pod| pod.node == Some(node_name(self.node))),
             Call::ReadAttachment(name) => {
                 Answer::Attachments(self.attachment(&name).into_iter().collect())

@@ -179,6 +179,7 @@ impl<'a> Cluster<'a> {
             disruptions_allowed: (current_healthy - desired_healthy).max(0),
             current_healthy,
             desired_healthy,
+            expected_pods: spec.homes.len() as i32,
             always_allows_unready: false,
         };
         (0..count).map(budget).collect()
