@@ -3,7 +3,6 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use holdfast_common::config::{Config, ConfigFile, Labels, LastGood, LiveConfig};
@@ -13,9 +12,6 @@ use tokio::sync::watch;
 
 use crate::files;
 use crate::store::{Record, Store};
-
-/// How long a start with a broken file waits for the store's last good one.
-const STORE_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Record for LastGood {
     const KEY: &'static str = "config";
@@ -68,10 +64,7 @@ impl Settings {
         let live = match started {
             Ok(live) => live,
             Err(why) => {
-                let stored = tokio::time::timeout(STORE_PATIENCE, store.load::<LastGood>())
-                    .await
-                    .ok()
-                    .flatten();
+                let stored = store.load::<LastGood>().await;
                 let live = stored.and_then(|stored| {
                     LiveConfig::start(name.clone(), stored.text.as_bytes()).ok()
                 });

@@ -7,6 +7,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
+use sled::Transactional;
+use sled::transaction::TransactionError;
+
+use super::write_count;
 
 pub type Records = BTreeMap<Vec<u8>, Vec<u8>>;
 
@@ -43,6 +47,7 @@ impl From<sled::Error> for DiskError {
 pub struct Disk {
     directory: PathBuf,
     database: sled::Db,
+    writes: u64,
 }
 
 impl Disk {
@@ -59,11 +64,22 @@ impl Disk {
             if had_data && !database.was_recovered() {
                 return Err(DiskError::Corrupt("its log is unreadable".into()));
             }
+            let stored = database
+                .open_tree(write_count::KEY)?
+                .get(write_count::KEY)?;
+            let writes = stored.and_then(|bytes| write_count::decode(&bytes));
+            let writes = writes.unwrap_or(0);
+            if let Some(expected) = write_count::read(&live).filter(|count| *count > writes) {
+                return Err(DiskError::Corrupt(format!(
+                    "it holds only {writes} of its {expected} writes"
+                )));
+            }
             sync(&database, &live)?;
             Ok((
                 Self {
                     directory: directory.to_owned(),
                     database,
+                    writes,
                 },
                 records,
             ))
@@ -85,16 +101,15 @@ impl Disk {
         records: &Records,
     ) -> Result<(), DiskError> {
         without_panic(|| {
+            let live = self.directory.join(LIVE);
+            self.writes += 1;
             if self.size() > size_limit(records) {
-                return self.rebuild(records);
+                self.rebuild(records)?;
+            } else {
+                commit(&self.database, keys, records, self.writes)?;
+                sync(&self.database, &live)?;
             }
-            for key in keys {
-                match records.get(key) {
-                    Some(value) => self.database.insert(key, value.as_slice())?,
-                    None => self.database.remove(key)?,
-                };
-            }
-            sync(&self.database, &self.directory.join(LIVE))
+            Ok(write_count::write(&live, self.writes)?)
         })
     }
 
@@ -111,9 +126,8 @@ impl Disk {
         let (live, rebuilt) = (self.directory.join(LIVE), self.directory.join(REBUILT));
         remove_if_there(&rebuilt)?;
         let database = open_database(&rebuilt)?;
-        for (key, value) in records {
-            database.insert(key, value.as_slice())?;
-        }
+        let keys = records.keys().map(Vec::as_slice);
+        commit(&database, keys, records, self.writes)?;
         sync(&database, &rebuilt)?;
         drop(database);
         // One atomic swap, so that a crash finds either the old database or the new.
@@ -131,13 +145,37 @@ impl Disk {
     }
 }
 
+/// Stores `keys` and the write count atomically. The count has a tree of its own, or sled would
+/// rewrite the page of records twice as often.
+fn commit<'a>(
+    database: &sled::Db,
+    keys: impl Iterator<Item = &'a [u8]>,
+    records: &Records,
+    writes: u64,
+) -> sled::Result<()> {
+    let mut batch = sled::Batch::default();
+    for key in keys {
+        match records.get(key) {
+            Some(value) => batch.insert(key, value.as_slice()),
+            None => batch.remove(key),
+        }
+    }
+    let count_tree = database.open_tree(write_count::KEY)?;
+    let committed = (&**database, &count_tree).transaction(|(records, count)| {
+        records.apply_batch(&batch)?;
+        count.insert(write_count::KEY, write_count::encode(writes))?;
+        Ok(())
+    });
+    committed.map_err(|(TransactionError::Abort(error) | TransactionError::Storage(error))| error)
+}
+
 /// sled reclaims space late and unpredictably, so a database past this size is written afresh.
 fn size_limit(records: &Records) -> u64 {
     let in_use: usize = records.values().map(Vec::len).sum();
     (32 << 10) + 4 * in_use as u64
 }
 
-fn open_database(path: &Path) -> sled::Result<sled::Db> {
+pub(super) fn open_database(path: &Path) -> sled::Result<sled::Db> {
     let config = sled::Config::new()
         .path(path)
         .cache_capacity(256 << 10)

@@ -6,16 +6,22 @@ mod disk;
 #[cfg(test)]
 mod tests;
 mod worker;
+mod write_count;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::mpsc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{oneshot, watch};
 
+pub use self::worker::StoreError;
 use self::worker::{Job, Worker};
 pub use holdfast_common::status::StoreStatus;
+
+const LOAD_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// One value under one key.
 pub trait Record: Serialize + DeserializeOwned {
@@ -30,14 +36,15 @@ struct Versioned<T> {
     record: T,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct StoreError(String);
+/// The last value that this process gave each key. `None` is a removal.
+type Changes = BTreeMap<&'static str, Option<Vec<u8>>>;
 
 #[derive(Clone)]
 pub struct Store {
     jobs: mpsc::Sender<Job>,
-    status: watch::Receiver<StoreStatus>,
+    status: watch::Sender<StoreStatus>,
+    /// Readable while the disk blocks the store's thread.
+    changes: Arc<Mutex<Changes>>,
 }
 
 impl Store {
@@ -48,17 +55,23 @@ impl Store {
             directory: directory.display().to_string(),
             ..StoreStatus::default()
         };
-        let (publish, status) = watch::channel(first);
+        let status = watch::Sender::new(first);
+        let worker = Worker::new(directory, status.clone());
         std::thread::Builder::new()
             .name("store".into())
-            .spawn(move || Worker::new(directory, publish).serve(queue))
+            .spawn(move || worker.serve(queue))
             .expect("a thread for the store");
-        Self { jobs, status }
+        Self {
+            jobs,
+            status,
+            changes: Arc::default(),
+        }
     }
 
-    /// `None` if the record was never saved, or is of a version that this release cannot read.
+    /// `None` if the record was never saved, is of a version that this release cannot read, or
+    /// is on a disk that does not answer within 5 s. The last shows in [`Store::status`].
     pub async fn load<R: Record>(&self) -> Option<R> {
-        let bytes = self.ask(|reply| Job::Load { key: R::KEY, reply }).await??;
+        let bytes = self.read(R::KEY).await?;
         let read =
             serde_json::from_slice(&bytes).and_then(|stored: Versioned<serde_json::Value>| {
                 if stored.version != R::VERSION {
@@ -96,7 +109,28 @@ impl Store {
         self.status.borrow().clone()
     }
 
+    async fn read(&self, key: &'static str) -> Option<Vec<u8>> {
+        if let Some(value) = self.changes().get(key) {
+            return value.clone();
+        }
+        let reply = self.ask(|reply| Job::Load { key, reply });
+        if let Ok(value) = tokio::time::timeout(LOAD_TIMEOUT, reply).await {
+            return value?;
+        }
+        let error = format!("the disk did not answer within {LOAD_TIMEOUT:?}");
+        tracing::warn!(key, error, "going on without a stored record");
+        self.status.send_modify(|status| status.error = Some(error));
+        // Clears the error once the disk answers.
+        let _ = self.jobs.send(Job::Sync);
+        None
+    }
+
+    fn changes(&self) -> MutexGuard<'_, Changes> {
+        self.changes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     async fn change(&self, key: &'static str, value: Option<Vec<u8>>) -> Result<(), StoreError> {
+        self.changes().insert(key, value.clone());
         let written = self.ask(|reply| Job::Change { key, value, reply }).await;
         written.unwrap_or_else(|| Err(StoreError("the store's thread has ended".into())))
     }

@@ -5,14 +5,20 @@ use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
+use holdfast_common::status::StoreStatus;
 use tokio::sync::{oneshot, watch};
 
 use super::disk::{Disk, DiskError, Records};
-use super::{StoreError, StoreStatus};
 
 const RETRY_EVERY: Duration = Duration::from_secs(30);
 
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct StoreError(pub(super) String);
+
 pub enum Job {
+    /// Writes what is unwritten, and updates the status.
+    Sync,
     Load {
         key: &'static str,
         reply: oneshot::Sender<Option<Vec<u8>>>,
@@ -44,22 +50,22 @@ impl Worker {
     }
 
     pub fn serve(mut self, jobs: Receiver<Job>) {
-        let _ = self.catch_up();
+        let _ = self.sync();
         loop {
-            let patience = if self.disk.is_some() {
+            let timeout = if self.disk.is_some() {
                 Duration::MAX
             } else {
                 RETRY_EVERY
             };
-            match jobs.recv_timeout(patience) {
+            match jobs.recv_timeout(timeout) {
                 Ok(Job::Load { key, reply }) => {
                     drop(reply.send(self.records.get(key.as_bytes()).cloned()))
                 }
                 Ok(Job::Change { key, value, reply }) => {
                     self.change(key.into(), value);
-                    let _ = reply.send(self.catch_up());
+                    let _ = reply.send(self.sync());
                 }
-                Err(RecvTimeoutError::Timeout) => drop(self.catch_up()),
+                Ok(Job::Sync) | Err(RecvTimeoutError::Timeout) => drop(self.sync()),
                 Err(RecvTimeoutError::Disconnected) => return,
             }
         }
@@ -76,9 +82,9 @@ impl Worker {
         };
     }
 
-    fn catch_up(&mut self) -> Result<(), StoreError> {
+    fn sync(&mut self) -> Result<(), StoreError> {
         let written = match self.write() {
-            Err(DiskError::Corrupt(why)) => self.start_afresh(&why),
+            Err(DiskError::Corrupt(why)) => self.replace_corrupt(&why),
             other => other,
         };
         let error = written.err().map(|error| error.to_string());
@@ -96,7 +102,7 @@ impl Worker {
         error.map_or(Ok(()), |error| Err(StoreError(error)))
     }
 
-    fn start_afresh(&mut self, why: &str) -> Result<(), DiskError> {
+    fn replace_corrupt(&mut self, why: &str) -> Result<(), DiskError> {
         let aside = Disk::set_aside(&self.directory)?.display().to_string();
         tracing::warn!(
             why,
