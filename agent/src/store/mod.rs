@@ -4,6 +4,8 @@
 
 mod disk;
 #[cfg(test)]
+mod golden;
+#[cfg(test)]
 mod tests;
 mod worker;
 mod write_count;

@@ -18,7 +18,7 @@ fn note(text: &str) -> Note {
 }
 
 /// Waits until the store's thread has let go of the directory.
-async fn close(store: Store) {
+pub(super) async fn close(store: Store) {
     let mut status = store.status.subscribe();
     drop(store);
     while status.changed().await.is_ok() {}

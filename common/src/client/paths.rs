@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use serde::{Deserialize, Serialize};
 
 use crate::config::{ApiConfig, Endpoint};
 use crate::retry::Backoff;
@@ -16,7 +15,7 @@ const MOST_DISCOVERED: usize = 32;
 const MOST_ADDRESSES_OF_A_NAME: usize = 8;
 
 /// What DNS last said of the seed, or of one of `api.endpoints`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Resolved {
     pub name: Endpoint,
     pub addresses: Vec<Endpoint>,

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::{Config, ConfigFile, Labels};
 use crate::status::ConfigStatus;
 
-/// Lets an agent start although the file is broken, and pick its override while the API is away.
+/// The store's `config` record, whose field names are fixed. With it an agent starts although the
+/// file is invalid, and picks its override while the API is unreachable.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LastGood {
     pub text: String,

@@ -5,14 +5,17 @@
 //! connection, and on each [`crate::client::Job`].
 
 mod attempts;
+mod cluster;
 mod connection;
 mod gate;
 mod history;
 mod lease;
 mod machine;
+mod memory;
 mod pace;
 mod protocol;
 mod reconnects;
+mod record;
 mod report;
 pub mod sockets;
 mod spacing;
@@ -21,11 +24,12 @@ mod stretch;
 mod tests;
 mod watch;
 
+pub use self::cluster::Cluster;
 pub use self::gate::HEALTH_CHECK_TIMEOUT;
 pub use self::lease::{Lease, RENEWAL_ANNOTATION, Renewal};
 pub use self::machine::Heartbeat;
+pub use self::memory::Memory;
 pub use self::protocol::{
-    Action, AttemptId, COVERED_TAINT, Cluster, Event, Failure, Memory, Notice, Outcome, Request,
-    Route,
+    Action, AttemptId, COVERED_TAINT, Event, Failure, Notice, Outcome, Request, Route,
 };
 pub use crate::client::limiter::{Allowance, FLEET_REQUESTS_PER_SECOND};

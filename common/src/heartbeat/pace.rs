@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use serde::{Deserialize, Serialize};
 
+use super::cluster::Cluster;
 use super::lease::{Tracked, USUAL_KUBELET_PERIOD};
-use super::protocol::Cluster;
 use crate::client::limiter::ASSUMED_NODES;
 use crate::config::HeartbeatConfig;
 use crate::retry::up_to;
@@ -47,14 +46,13 @@ impl Timing {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+/// Temporary changes of pace, after an outage or while servers are overloaded.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Adaptation {
-    #[serde(default)]
-    careful_from: Uptime,
-    careful_until: Uptime,
-    throttled_until: Uptime,
-    last_throttled_at: Option<Uptime>,
+    pub careful_from: Uptime,
+    pub careful_until: Uptime,
+    pub throttled_until: Uptime,
+    pub last_throttled_at: Option<Uptime>,
 }
 
 impl Adaptation {

@@ -2,17 +2,14 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
+use super::cluster::Cluster;
 use super::lease::{Lease, Renewal};
-use super::pace::Adaptation;
-use super::reconnects::Reconnects;
-use crate::client::paths::Resolved;
+use super::memory::Memory;
 use crate::client::{ConnectionId, Job};
 use crate::config::{ApiConfig, Endpoint, HeartbeatConfig};
 use crate::retry::FailureClass;
 use crate::status::{NotRenewing, Outage, Pace, Readiness, Reconnect, Unprotected};
-use crate::time::{BootId, Seconds, Uptime};
+use crate::time::{Seconds, Uptime};
 
 /// The key of the `NoSchedule` taint on a node that stays covered.
 pub const COVERED_TAINT: &str = "holdfast/covered";
@@ -177,42 +174,4 @@ pub struct Route {
     pub path: Endpoint,
     /// The end of the path's `Retry-After`.
     pub held_until: Uptime,
-}
-
-/// What is known of the cluster as a whole.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Cluster {
-    pub nodes: Option<u32>,
-    /// 34 for Kubernetes 1.34.
-    pub minor_version: Option<u32>,
-}
-
-impl Cluster {
-    pub(super) fn or(self, older: Self) -> Self {
-        Self {
-            nodes: self.nodes.or(older.nodes),
-            minor_version: self.minor_version.or(older.minor_version),
-        }
-    }
-}
-
-/// What the heartbeat keeps over a restart. No promise rests on it: the cover is on the Lease.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Memory {
-    pub(super) discovered: Vec<Endpoint>,
-    #[serde(default)]
-    pub(super) resolved: Vec<Resolved>,
-    /// The paths that have ever taken a connection.
-    #[serde(default)]
-    pub(super) worked: Vec<Endpoint>,
-    pub(super) cluster: Cluster,
-    pub(super) outages: Vec<Outage>,
-    /// The boot to which the times below belong.
-    pub(super) boot_id: BootId,
-    pub(super) holds: Vec<(Endpoint, Uptime)>,
-    pub(super) adaptation: Adaptation,
-    #[serde(default)]
-    pub(super) reconnects: Reconnects,
 }

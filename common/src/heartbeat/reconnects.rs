@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::config::Endpoint;
 use crate::status::{Reconnect, ReconnectResult};
 use crate::text::clipped;
@@ -22,8 +20,8 @@ const FREES_WITHIN: Duration = Duration::from_secs(10);
 const MAX_ERROR_CHARS: usize = 200;
 
 /// Oldest first. They are stored, so that a restart does not start the tries afresh.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Reconnects(Vec<(Uptime, Reconnect)>);
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Reconnects(pub Vec<(Uptime, Reconnect)>);
 
 impl Reconnects {
     pub fn since(&self, from: Uptime) -> impl Iterator<Item = &Reconnect> {

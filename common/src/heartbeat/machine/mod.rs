@@ -15,12 +15,14 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::attempts::InFlight;
+use super::cluster::Cluster;
 use super::connection::Connection;
 use super::gate::Gate;
 use super::history::History;
 use super::lease::{Tracked, USUAL_KUBELET_PERIOD};
+use super::memory::Memory;
 use super::pace::{Adaptation, Timing};
-use super::protocol::{Action, Cluster, Event, Memory, Route};
+use super::protocol::{Action, Event, Route};
 use super::reconnects::Reconnects;
 use super::report::Told;
 use super::spacing::Round;
