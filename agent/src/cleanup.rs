@@ -13,21 +13,21 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use kube::api::{DeleteParams, ListParams, ObjectList, ObjectMeta};
+use kube::api::{DeleteParams, ListParams, ObjectMeta};
 use kube::{Client, Resource};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::api::ClusterChoice;
-use crate::objects::{Objects, optional};
+use crate::objects::{Objects, Page, optional};
 use crate::retry::while_busy;
-use crate::taint;
+use crate::{cordon, taint};
 
 const PAGE_SIZE: u32 = 500;
 const SILENCE_LIMIT: Duration = Duration::from_secs(30);
 /// For one page or one object. It has room for the longest `Retry-After`.
 const PATIENCE: Duration = Duration::from_secs(120);
-const MOST_CONFLICTS: usize = 5;
+const MAX_CONFLICTS: usize = 5;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -85,11 +85,11 @@ struct Sweep {
 impl Sweep {
     async fn nodes(&mut self) -> anyhow::Result<()> {
         let nodes = Objects::<Node>::all(&self.client);
-        let read_page = async |params: &ListParams| nodes.list(params).await;
         let traces = |node: Node| Some((node_work(&node)?, node.metadata));
-        for (what, node) in list_with(read_page, ListParams::default(), traces).await? {
+        let read_page = async |params: &ListParams| nodes.list(params, traces).await;
+        for (what, node) in all_pages::<Node, _>(read_page, ListParams::default()).await? {
             let work = || clean(&nodes, name(&node), node_patch);
-            self.carry_out("node", &node, &what, work).await?;
+            self.carry_out::<Node, _>(&node, &what, work).await?;
         }
         Ok(())
     }
@@ -99,7 +99,7 @@ impl Sweep {
         for lease in list(&leases, ListParams::default()).await? {
             if has(&lease, RENEWAL_ANNOTATION) {
                 let work = || clean(&leases, name(&lease), lease_patch);
-                self.carry_out("lease", &lease, "remove the annotation", work)
+                self.carry_out::<Lease, _>(&lease, "remove the annotation", work)
                     .await?;
             }
         }
@@ -114,28 +114,28 @@ impl Sweep {
                 let namespace = lease.namespace.as_deref().unwrap_or_default();
                 let leases = Objects::<Lease>::namespaced(&self.client, namespace);
                 let work = || leases.delete(name(&lease), &params);
-                self.carry_out("lease", &lease, "delete", work).await?;
+                self.carry_out::<Lease, _>(&lease, "delete", work).await?;
             }
         }
         Ok(())
     }
 
     /// One object's failure does not keep the rest from being cleaned.
-    async fn carry_out<T, F: Future<Output = Result<T, ApiError>>>(
+    async fn carry_out<K: Resource<DynamicType = ()>, F: Future<Output = Result<(), ApiError>>>(
         &mut self,
-        kind: &str,
         object: &ObjectMeta,
         what: &str,
         work: impl FnMut() -> F,
     ) -> io::Result<()> {
         let namespace = object.namespace.as_ref().map(|it| format!("{it}/"));
         let mut line = format!(
-            "{kind} {}{}: {what}",
+            "{} {}{}: {what}",
+            K::kind(&()).to_lowercase(),
             namespace.unwrap_or_default(),
             name(object)
         );
         if !self.dry_run
-            && let Err(error) = optional(while_busy(PATIENCE, work).await)
+            && let Err(error) = optional::<K, _>(name(object), while_busy(PATIENCE, work).await)
         {
             self.failed += 1;
             line += &format!(": FAILED: {error}");
@@ -148,7 +148,7 @@ impl Sweep {
 
 /// `None` if Holdfast has left nothing on it.
 fn node_work(node: &Node) -> Option<String> {
-    let annotations = if has(&node.metadata, CORDON_ANNOTATION) {
+    let annotations = if has_own_cordon(node) {
         Some("lift the cordon, and remove the annotations")
     } else {
         let any = NODE_ANNOTATIONS.iter().any(|key| has(&node.metadata, key));
@@ -159,12 +159,16 @@ fn node_work(node: &Node) -> Option<String> {
     (!work.is_empty()).then(|| work.join("; "))
 }
 
+fn has_own_cordon(node: &Node) -> bool {
+    has(&node.metadata, CORDON_ANNOTATION) && !cordon::is_foreign(node)
+}
+
 fn node_patch(node: &Node) -> Value {
     let mut patch = json!({});
     for key in NODE_ANNOTATIONS {
         patch["metadata"]["annotations"][key] = json!(null);
     }
-    if has(&node.metadata, CORDON_ANNOTATION) {
+    if has_own_cordon(node) {
         patch["spec"]["unschedulable"] = json!(null);
     }
     if taint::is_on(node) {
@@ -203,7 +207,7 @@ where
         let mut patch = patch(&object);
         patch["metadata"]["resourceVersion"] = json!(object.meta().resource_version);
         match objects.patch(name, &patch).await {
-            Err(error) if error.is_conflict() && conflicts < MOST_CONFLICTS => {
+            Err(error) if error.is_conflict() && conflicts < MAX_CONFLICTS => {
                 conflicts += 1;
             }
             ended => return ended.map(drop),
@@ -216,14 +220,12 @@ where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Send + 'static,
 {
     let read_page = async |params: &ListParams| api.list_metadata(params).await;
-    list_with(read_page, params, |object| Some(object.metadata)).await
+    all_pages::<K, _>(read_page, params).await
 }
 
-/// Holds one page at a time, and what `keep` takes from the others.
-async fn list_with<K: Resource<DynamicType = ()> + Clone, T>(
-    read_page: impl AsyncFn(&ListParams) -> Result<ObjectList<K>, ApiError>,
+async fn all_pages<K: Resource<DynamicType = ()>, T>(
+    read_page: impl AsyncFn(&ListParams) -> Result<Page<T>, ApiError>,
     params: ListParams,
-    keep: impl Fn(K) -> Option<T>,
 ) -> anyhow::Result<Vec<T>> {
     let mut params = params.limit(PAGE_SIZE);
     let mut all = Vec::new();
@@ -232,7 +234,7 @@ async fn list_with<K: Resource<DynamicType = ()> + Clone, T>(
             Ok(page) => page,
             Err(error) => bail!("cannot list {}: {error}", K::plural(&())),
         };
-        all.extend(page.items.into_iter().filter_map(&keep));
+        all.extend(page.items);
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
             return Ok(all);

@@ -11,18 +11,24 @@ use http::{HeaderValue, Request, Response};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{
-    DeleteParams, EvictParams, ListParams, ObjectList, ObjectMeta, PartialObjectMeta, Patch,
-    WatchParams,
+    DeleteParams, EvictParams, ListParams, ObjectMeta, PartialObjectMeta, Patch, WatchParams,
 };
 use kube::client::Body;
-use kube::core::request;
+use kube::core::{ListMeta, request};
 use kube::{Client, Resource};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
-use crate::api::reply::{json, json_list, no_reply};
+use crate::api::list::read_list;
+use crate::api::reply::{json, no_reply};
 use crate::api::watch::{Watched, watch};
+
+/// What was kept of a list, or of one page of it.
+pub(crate) struct Page<T> {
+    pub items: Vec<T>,
+    pub metadata: ListMeta,
+}
 
 /// The objects of one kind, in one namespace or in all.
 pub(crate) struct Objects<K> {
@@ -55,21 +61,37 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Send + 'static> 
         json(self.send(self.requests.get(name, &Default::default()))).await
     }
 
-    pub async fn get_metadata(&self, name: &str) -> Result<ObjectMeta, ApiError> {
+    pub async fn get_opt(&self, name: &str) -> Result<Option<K>, ApiError> {
+        optional::<K, _>(name, self.get(name).await)
+    }
+
+    pub async fn get_metadata_opt(&self, name: &str) -> Result<Option<ObjectMeta>, ApiError> {
         let request = self.requests.get_metadata(name, &Default::default());
-        let object: PartialObjectMeta<K> = json(self.send(request)).await?;
-        Ok(object.metadata)
+        let object = json::<PartialObjectMeta<K>, _>(self.send(request)).await;
+        optional::<K, _>(name, object.map(|object| object.metadata))
     }
 
-    pub async fn list(&self, params: &ListParams) -> Result<ObjectList<K>, ApiError> {
-        json_list(self.send(self.requests.list(params))).await
-    }
-
-    pub async fn list_metadata(
+    /// Lists the objects, and holds one at a time.
+    pub async fn for_each(
         &self,
         params: &ListParams,
-    ) -> Result<ObjectList<PartialObjectMeta<K>>, ApiError> {
-        json_list(self.send(self.requests.list_metadata(params))).await
+        each: impl FnMut(K),
+    ) -> Result<ListMeta, ApiError> {
+        read_list(self.send(self.requests.list(params)), each).await
+    }
+
+    /// Keeps only what `keep` takes from each object.
+    pub async fn list<T>(
+        &self,
+        params: &ListParams,
+        keep: impl FnMut(K) -> Option<T>,
+    ) -> Result<Page<T>, ApiError> {
+        read_page(self.send(self.requests.list(params)), keep).await
+    }
+
+    pub async fn list_metadata(&self, params: &ListParams) -> Result<Page<ObjectMeta>, ApiError> {
+        let keep = |object: PartialObjectMeta<K>| Some(object.metadata);
+        read_page(self.send(self.requests.list_metadata(params)), keep).await
     }
 
     pub fn watch(&self, params: &WatchParams, version: &str) -> BoxStream<'static, Watched<K>> {
@@ -119,10 +141,22 @@ impl Objects<Pod> {
     }
 }
 
-/// `None` if an API server says that the object does not exist.
-pub(crate) fn optional<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
+async fn read_page<K: DeserializeOwned, T>(
+    response: impl Future<Output = anyhow::Result<Response<Body>>>,
+    mut keep: impl FnMut(K) -> Option<T>,
+) -> Result<Page<T>, ApiError> {
+    let mut items = Vec::new();
+    let metadata = read_list(response, |object| items.extend(keep(object))).await?;
+    Ok(Page { items, metadata })
+}
+
+/// `None` if an API server says that the `K` called `name` does not exist.
+pub(crate) fn optional<K: Resource<DynamicType = ()>, T>(
+    name: &str,
+    result: Result<T, ApiError>,
+) -> Result<Option<T>, ApiError> {
     match result {
-        Err(error) if error.is_not_found() => Ok(None),
+        Err(error) if error.says_gone(&K::plural(&()), name) => Ok(None),
         other => other.map(Some),
     }
 }
@@ -132,7 +166,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::scripted_api::{ScriptedApi, reply, throttled};
+    use crate::scripted_api::{ScriptedApi, not_found, reply, throttled};
 
     #[tokio::test]
     async fn a_plain_429_keeps_its_wait() {
@@ -146,11 +180,18 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_proxys_404_does_not_mean_that_the_object_is_gone() {
-        let replies = [r#"{"reason":"NotFound"}"#, "<h1>Not Found</h1>"];
-        let api = ScriptedApi::new(replies.map(|body| reply(404, body)));
+    async fn only_a_404_about_that_very_object_means_that_it_is_gone() {
+        let api = ScriptedApi::new([
+            not_found("pods", "web"),
+            not_found("pods", "other"),
+            not_found("namespaces", "web"),
+            reply(404, r#"{"reason":"NotFound","details":{}}"#),
+            reply(404, "<h1>Not Found</h1>"),
+        ]);
         let pods = Objects::<Pod>::namespaced(&api.client, "default");
-        assert_eq!(optional(pods.get("web").await), Ok(None));
-        assert!(optional(pods.get("web").await).is_err());
+        assert_eq!(pods.get_opt("web").await, Ok(None));
+        for _ in 0..4 {
+            assert_eq!(pods.get_opt("web").await.unwrap_err().code, Some(404));
+        }
     }
 }

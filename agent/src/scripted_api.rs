@@ -7,7 +7,7 @@ use std::time::Instant;
 use http::header::RETRY_AFTER;
 use http::{Request, Response};
 use kube::client::Body;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// `None` never answers.
 pub type Reply = Option<Response<Body>>;
@@ -59,6 +59,12 @@ impl ScriptedApi {
 pub fn reply(code: u16, body: impl ToString) -> Reply {
     let body = Body::from(format!("{}\n", body.to_string()).into_bytes());
     Some(Response::builder().status(code).body(body).unwrap())
+}
+
+/// As an API server says that an object does not exist.
+pub fn not_found(resource: &str, name: &str) -> Reply {
+    let details = json!({ "kind": resource, "name": name });
+    reply(404, json!({ "reason": "NotFound", "details": details }))
 }
 
 /// As flow control answers: in plain text, with the wait in a header.

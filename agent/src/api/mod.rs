@@ -3,6 +3,7 @@
 mod connection;
 mod connections;
 mod credentials;
+pub(crate) mod list;
 mod operator;
 pub(crate) mod reply;
 mod route;

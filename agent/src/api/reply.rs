@@ -16,7 +16,7 @@ use kube::core::{Status, WatchEvent};
 use serde::de::DeserializeOwned;
 
 /// etcd holds no object this large.
-const LARGEST_OBJECT: usize = 4 << 20;
+pub(super) const MAX_OBJECT_BYTES: usize = 4 << 20;
 
 /// The innermost cause, such as "Connection refused". The layers above it only name themselves.
 pub fn describe(mut error: &(dyn Error + 'static)) -> String {
@@ -29,7 +29,7 @@ pub fn describe(mut error: &(dyn Error + 'static)) -> String {
 pub async fn read_body(
     body: impl Body<Error: Error + Send + Sync + 'static>,
 ) -> anyhow::Result<Bytes> {
-    let collected = Limited::new(body, LARGEST_OBJECT).collect().await;
+    let collected = Limited::new(body, MAX_OBJECT_BYTES).collect().await;
     Ok(collected
         .map_err(|error| anyhow!(describe(&*error)))?
         .to_bytes())
@@ -135,18 +135,6 @@ where
     parse(&read_body(body).await.map_err(no_reply)?)
 }
 
-/// As [`json`], for a list, which may be larger than any one object.
-pub(crate) async fn json_list<T, B>(
-    response: impl Future<Output = anyhow::Result<Response<B>>>,
-) -> Result<T, ApiError>
-where
-    T: DeserializeOwned,
-    B: Body<Error: Error + Send + Sync + 'static>,
-{
-    let body = accepted(response.await.map_err(no_reply)?).await?;
-    parse(&body.collect().await.map_err(no_reply)?.to_bytes())
-}
-
 fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, ApiError> {
     serde_json::from_slice(json)
         .map_err(|error| no_reply(anyhow!("cannot parse the reply: {error}")))
@@ -204,12 +192,15 @@ impl<B: Body<Data = Bytes, Error: Error + Send + Sync + 'static> + Unpin> WatchE
     }
 
     async fn next_line(&mut self) -> anyhow::Result<Option<BytesMut>> {
+        let mut searched = 0;
         loop {
-            if let Some(end) = self.unread.iter().position(|byte| *byte == b'\n') {
-                return Ok(Some(self.unread.split_to(end + 1)));
+            let mut fresh = self.unread[searched..].iter();
+            if let Some(end) = fresh.position(|byte| *byte == b'\n') {
+                return Ok(Some(self.unread.split_to(searched + end + 1)));
             }
+            searched = self.unread.len();
             anyhow::ensure!(
-                self.unread.len() <= LARGEST_OBJECT,
+                self.unread.len() <= MAX_OBJECT_BYTES,
                 "a watch event is over 4 MiB"
             );
             let Some(frame) = self.body.frame().await else {
@@ -297,13 +288,12 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn only_a_list_may_be_larger_than_an_object() {
+    async fn an_object_has_a_size_limit() {
         let large = async || {
-            let body = format!("{}1", " ".repeat(LARGEST_OBJECT));
+            let body = format!("{}1", " ".repeat(MAX_OBJECT_BYTES));
             Ok(Response::new(Full::<Bytes>::from(body)))
         };
         assert_eq!(json::<u8, _>(large()).await.unwrap_err().code, None);
-        assert_eq!(json_list(large()).await, Ok(1));
     }
 
     #[tokio::test]

@@ -22,7 +22,7 @@ use self::follow::Follower;
 pub use self::survey::{survey, survey_regularly};
 use crate::config::Settings;
 use crate::heartbeat::Handle;
-use crate::taint;
+use crate::{cordon, taint};
 
 pub const ENDPOINT_SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
 
@@ -67,7 +67,7 @@ pub async fn follow_node(
     published: watch::Sender<Option<Arc<Node>>>,
 ) {
     let seen = |mut node: Node| {
-        node.metadata.managed_fields = None;
+        cordon::trim_managed_fields(&mut node);
         if let Some(status) = &mut node.status {
             status.images = None;
         }

@@ -39,7 +39,7 @@ pub async fn survey(client: &kube::Client) -> Cluster {
 /// Each node has one Lease, and the first page of a list says how many more there are.
 async fn count_nodes(client: &kube::Client) -> Result<u32, ApiError> {
     let leases = Objects::<Lease>::namespaced(client, "kube-node-lease");
-    let page = leases.list(&ListParams::default().limit(1)).await?;
+    let page = leases.list(&ListParams::default().limit(1), Some).await?;
     let is_last = page.metadata.continue_.is_none_or(|token| token.is_empty());
     let more = page.metadata.remaining_item_count.or(is_last.then_some(0));
     more.and_then(|more| u32::try_from(more.checked_add(page.items.len() as i64)?).ok())

@@ -15,10 +15,11 @@ use kube::Client;
 use serde_json::{Value, json};
 
 use super::in_time;
-use crate::api::{Refusal, describe, successful};
+use crate::api::reply::{accepted, no_reply};
+use crate::api::{Refusal, describe};
 use crate::clock;
 use crate::heartbeat::lease_api::NODE_LEASES;
-use crate::objects::{Objects, optional};
+use crate::objects::Objects;
 
 const REAPPLY: &str = "apply the chart again, with helm upgrade or kubectl apply -k";
 const TRY_AGAIN: &str = "run this again once the API server is well";
@@ -79,11 +80,17 @@ pub async fn renewal(client: &Client, node_name: &str) -> Vec<Finding> {
         Ok(flow) => flow,
         Err(refusal) => {
             let fix = match refusal.reason.as_str() {
-                "NotFound" => "only the kubelet creates it: check the kubelet, and --node-name",
+                _ if refusal.says_gone("leases", node_name) => {
+                    "only the kubelet creates it: check the kubelet, and --node-name"
+                }
                 "Forbidden" => "the agent needs the chart's rights, and a token of this very node",
                 _ => TRY_AGAIN,
             };
-            return vec![Finding::fail("renewal", refusal.to_string(), fix)];
+            return vec![Finding::fail(
+                "renewal",
+                Refusal::from(refusal).to_string(),
+                fix,
+            )];
         }
     };
     vec![
@@ -99,7 +106,7 @@ async fn policy(client: &Client, node_name: &str) -> Finding {
         Err(refusal) if refusal.reason == "Forbidden" => {
             Finding::pass("policy", "a write that is no renewal is refused")
         }
-        Err(refusal) => Finding::fail("policy", refusal.to_string(), TRY_AGAIN),
+        Err(refusal) => Finding::fail("policy", Refusal::from(refusal).to_string(), TRY_AGAIN),
         Ok(_) => Finding::fail("policy", "nothing confines the agent's writes", REAPPLY),
     }
 }
@@ -107,7 +114,7 @@ async fn policy(client: &Client, node_name: &str) -> Finding {
 async fn flow_schema(client: &Client, matched_uid: Option<String>) -> Finding {
     const CHECK: &str = "flow schema";
     let schemas = Objects::<FlowSchema>::all(client);
-    match in_time(async { optional(schemas.get_metadata("holdfast").await) }).await {
+    match in_time(schemas.get_metadata_opt("holdfast")).await {
         Ok(Some(ours)) if ours.uid == matched_uid => {
             Finding::pass(CHECK, "renewals match the FlowSchema holdfast")
         }
@@ -126,7 +133,7 @@ async fn flow_schema(client: &Client, matched_uid: Option<String>) -> Finding {
 }
 
 /// Patches the node's Lease without effect. Returns the UID of the FlowSchema that took the request.
-async fn dry_run(client: &Client, node: &str, patch: Value) -> Result<Option<String>, Refusal> {
+async fn dry_run(client: &Client, node: &str, patch: Value) -> Result<Option<String>, ApiError> {
     let exchange = async {
         let request = http::Request::patch(format!("{NODE_LEASES}/{node}?dryRun=All"))
             .header(CONTENT_TYPE, "application/merge-patch+json")
@@ -134,7 +141,7 @@ async fn dry_run(client: &Client, node: &str, patch: Value) -> Result<Option<Str
         let response = client.send(request).await?;
         let flow = response.headers().get("x-kubernetes-pf-flowschema-uid");
         let flow = flow.and_then(|uid| Some(uid.to_str().ok()?.to_owned()));
-        anyhow::Ok(successful(response).await.map(|_| flow))
+        anyhow::Ok(accepted(response).await.map(|_| flow))
     };
-    in_time(exchange).await?
+    in_time(exchange).await.map_err(no_reply)?
 }

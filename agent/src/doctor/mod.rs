@@ -145,7 +145,8 @@ async fn grace_period(client: &Client, config: &Config) -> Finding {
         .labels("component=kube-controller-manager")
         .match_any();
     let pods = Objects::<Pod>::namespaced(client, "kube-system");
-    let pods = in_time(pods.list(&managers)).await.into_iter().flatten();
+    let pods = in_time(pods.list(&managers, Some)).await;
+    let pods = pods.into_iter().flat_map(|page| page.items);
     let command_line = |pod: Pod| {
         let containers = pod.spec.unwrap_or_default().containers.into_iter();
         let words = containers.flat_map(|it| it.command.into_iter().chain(it.args).flatten());

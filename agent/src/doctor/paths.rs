@@ -11,7 +11,8 @@ use kube::Client;
 use kube::client::Body;
 
 use super::{client_on, in_time};
-use crate::api::{CredentialSource, describe, successful};
+use crate::api::reply::accepted;
+use crate::api::{CredentialSource, Refusal, describe};
 use crate::heartbeat::lease_api::NODE_LEASES;
 
 struct Trouble {
@@ -21,7 +22,7 @@ struct Trouble {
 
 pub struct Paths {
     credentials: CredentialSource,
-    lease_url: String,
+    node_name: String,
     tried: BTreeMap<Endpoint, Result<Duration, Trouble>>,
 }
 
@@ -29,7 +30,7 @@ impl Paths {
     pub fn new(credentials: CredentialSource, node_name: &str) -> Self {
         Self {
             credentials,
-            lease_url: format!("{NODE_LEASES}/{node_name}"),
+            node_name: node_name.into(),
             tried: BTreeMap::new(),
         }
     }
@@ -43,7 +44,7 @@ impl Paths {
         let clients = untried
             .iter()
             .map(|path| client_on(path, &self.credentials, config));
-        let results = join_all(clients.map(|client| reach(client, &self.lease_url))).await;
+        let results = join_all(clients.map(|client| reach(client, &self.node_name))).await;
         self.tried.extend(untried.into_iter().zip(results));
 
         let working = self
@@ -78,20 +79,22 @@ impl Paths {
     }
 }
 
-async fn reach(client: Client, url: &str) -> Result<Duration, Trouble> {
+async fn reach(client: Client, node_name: &str) -> Result<Duration, Trouble> {
     let start = Instant::now();
-    let request = http::Request::get(url).body(Body::empty());
+    let request = http::Request::get(format!("{NODE_LEASES}/{node_name}")).body(Body::empty());
     let exchange = async {
         let response = client.send(request?).await?;
         let code = response.status().as_u16();
-        anyhow::Ok((code, successful(response).await.err()))
+        anyhow::Ok((code, accepted(response).await.err()))
     };
     match in_time(exchange).await {
         // A missing right or Lease is no fault of the path, and has a check of its own.
-        Ok((code, Some(refusal))) if !matches!(&*refusal.reason, "Forbidden" | "NotFound") => {
+        Ok((code, Some(refusal)))
+            if refusal.reason != "Forbidden" && !refusal.says_gone("leases", node_name) =>
+        {
             Err(Trouble {
                 code: Some(code),
-                why: refusal.to_string(),
+                why: Refusal::from(refusal).to_string(),
             })
         }
         Ok(_) => Ok(start.elapsed()),

@@ -23,12 +23,12 @@ use serde_json::{Value, json};
 
 use super::facts;
 use super::scan::scan;
-use super::sight::{Sight, keep_in_sight};
+use super::watcher::{WatchEvent, watcher};
 use crate::api::reply::no_reply;
 use crate::clock;
-use crate::objects::{Objects, optional};
+use crate::objects::Objects;
 
-/// The cluster, as it concerns one node.
+/// Makes the API calls for one node.
 #[derive(Clone)]
 pub struct Cluster {
     client: Client,
@@ -84,19 +84,21 @@ impl Cluster {
                 let found = scan(self.all(), ListParams::default(), scan_timeout, keep).await;
                 found.map(Answer::Attachments)
             }
-            Call::PatchNode(patch) => self.answer_on_node(patch).await.map(Answer::Node),
+            Call::PatchNode(patch) => self
+                .patch_version(patch.version, merge_patch(&patch))
+                .await
+                .map(Answer::Node),
             Call::ReadClaim(claim) => self.attached_volume(&claim).await.map(Answer::Volume),
             Call::ReadDaemonSet(ObjectName { namespace, name }) => {
-                let found = self
-                    .inside::<DaemonSet>(&namespace)
-                    .get_metadata(&name)
-                    .await;
-                optional(found).map(|found| Answer::Exists(found.is_some()))
+                let api = self.inside::<DaemonSet>(&namespace);
+                Ok(Answer::Exists(api.get_metadata_opt(&name).await?.is_some()))
             }
             Call::ListBudgets { namespace } => {
                 let api = self.inside::<PodDisruptionBudget>(&namespace);
-                let list = api.list(&ListParams::default()).await;
-                list.map(|list| Answer::Budgets(list.into_iter().map(facts::budget).collect()))
+                let keep = |budget| Some(facts::budget(budget));
+                Ok(Answer::Budgets(
+                    api.list(&ListParams::default(), keep).await?.items,
+                ))
             }
             Call::Evict {
                 pod,
@@ -104,8 +106,8 @@ impl Cluster {
                 grace_period,
             } => self.evict(&pod, uid, grace_period).await,
             Call::ReadPod(ObjectName { namespace, name }) => {
-                let found = optional(self.inside::<Pod>(&namespace).get(&name).await);
-                found.map(|found| Answer::Pods(found.into_iter().map(facts::pod).collect()))
+                let found = self.inside::<Pod>(&namespace).get_opt(&name).await?;
+                Ok(Answer::Pods(Vec::from_iter(found.map(facts::pod))))
             }
             Call::FindPods {
                 namespace,
@@ -114,8 +116,9 @@ impl Cluster {
                 let params = ListParams::default()
                     .labels(&selector.to_string())
                     .match_any();
-                let list = self.inside::<Pod>(&namespace).list(&params).await;
-                list.map(|list| Answer::Pods(list.into_iter().map(facts::pod).collect()))
+                let api = self.inside::<Pod>(&namespace);
+                let list = api.list(&params, |pod| Some(facts::pod(pod))).await?;
+                Ok(Answer::Pods(list.items))
             }
             Call::FindReplacements(query) => {
                 let mut params = ListParams::default().match_any();
@@ -123,32 +126,27 @@ impl Cluster {
                     params = params.fields("status.phase=Pending");
                 }
                 let mut found = Vec::new();
-                for pod in self.inside::<Pod>(&query.namespace).list(&params).await? {
-                    query.collect(&mut found, facts::pod(pod));
-                }
+                let collect = |pod| query.collect(&mut found, facts::pod(pod));
+                let api = self.inside::<Pod>(&query.namespace);
+                api.for_each(&params, collect).await?;
                 Ok(Answer::Pods(found))
             }
             Call::WithdrawRequest { version } => {
-                let body = json!({ "metadata": {
-                    "resourceVersion": version.to_string(),
-                    "annotations": { REQUEST_ANNOTATION: null, OPTIONS_ANNOTATION: null },
-                }});
-                match self.patch_node(body).await {
-                    Err(error) if error.is_conflict() => self.read_node().await,
-                    other => other,
-                }
-                .map(Answer::Node)
+                let annotations = json!({ REQUEST_ANNOTATION: null, OPTIONS_ANNOTATION: null });
+                let body = json!({ "metadata": { "annotations": annotations } });
+                self.patch_version(version, body).await.map(Answer::Node)
             }
             Call::ReadAttachment(name) => {
-                let found = optional(self.all::<VolumeAttachment>().get(&name).await);
-                found.map(|it| Answer::Attachments(it.into_iter().map(facts::attachment).collect()))
+                let found = self.all::<VolumeAttachment>().get_opt(&name).await?;
+                Ok(Answer::Attachments(Vec::from_iter(
+                    found.map(facts::attachment),
+                )))
             }
             Call::ListLeases => {
-                let list = self
-                    .leases()
-                    .list(&ListParams::default().labels(LEASE_LABEL))
-                    .await;
-                list.map(|list| Answer::Leases(list.into_iter().filter_map(facts::lease).collect()))
+                let params = ListParams::default().labels(LEASE_LABEL);
+                Ok(Answer::Leases(
+                    self.leases().list(&params, facts::lease).await?.items,
+                ))
             }
             Call::WriteLease(write) => self.write_lease(write).await.map(Answer::Version),
             Call::DeleteLease { lease, version } => {
@@ -166,19 +164,19 @@ impl Cluster {
     }
 
     pub fn watch_pods(&self) -> BoxStream<'static, PodChange> {
-        let sights = keep_in_sight(self.all::<Pod>(), self.on_this_node(), facts::pod);
-        let changes = sights.map(|sight| match sight {
-            Sight::Listed(pods) => PodChange::Listed(pods),
-            Sight::Changed(pod) => PodChange::Changed(Box::new(pod)),
-            Sight::Deleted(pod) => PodChange::Deleted(pod.uid),
-            Sight::Interrupted(failure) => PodChange::Interrupted(failure),
+        let events = watcher(self.all::<Pod>(), self.on_this_node(), facts::pod);
+        let changes = events.map(|event| match event {
+            WatchEvent::Listed(pods) => PodChange::Listed(pods),
+            WatchEvent::Changed(pod) => PodChange::Changed(Box::new(pod)),
+            WatchEvent::Deleted(pod) => PodChange::Deleted(pod.uid),
+            WatchEvent::Interrupted(failure) => PodChange::Interrupted(failure),
         });
         changes.boxed()
     }
 
-    pub fn watch_node(&self) -> BoxStream<'static, Sight<NodeView>> {
+    pub fn watch_node(&self) -> BoxStream<'static, WatchEvent<NodeView>> {
         let fields = format!("metadata.name={}", self.node);
-        keep_in_sight(self.all::<Node>(), fields, |node| facts::node(&node))
+        watcher(self.all::<Node>(), fields, |node| facts::node(&node))
     }
 
     pub async fn read_node(&self) -> Result<NodeView, ApiError> {
@@ -190,17 +188,10 @@ impl Cluster {
         Ok(facts::node(&node))
     }
 
-    async fn answer_on_node(&self, patch: NodePatch) -> Result<NodeView, ApiError> {
-        let mut body = json!({ "metadata": {
-            "resourceVersion": patch.version.to_string(),
-            "annotations": { STATUS_ANNOTATION: patch.status },
-        }});
-        if let Some(change) = patch.cordon {
-            let set = change == CordonChange::Set;
-            body["metadata"]["annotations"][CORDON_ANNOTATION] = json!(set.then_some("true"));
-            body["spec"] = json!({ "unschedulable": set.then_some(true) });
-        }
-        match self.patch_node(body).await {
+    /// Returns the Node as it is afterwards, even if it had another version and was not patched.
+    async fn patch_version(&self, version: u64, mut patch: Value) -> Result<NodeView, ApiError> {
+        patch["metadata"]["resourceVersion"] = version.to_string().into();
+        match self.patch_node(patch).await {
             Err(error) if error.is_conflict() => self.read_node().await,
             other => other,
         }
@@ -208,17 +199,19 @@ impl Cluster {
 
     async fn attached_volume(&self, claim: &ObjectName) -> Result<Option<Volume>, ApiError> {
         let claims = self.inside::<PersistentVolumeClaim>(&claim.namespace);
-        let bound =
-            optional(claims.get(&claim.name).await)?.and_then(|claim| claim.spec?.volume_name);
+        let bound = claims
+            .get_opt(&claim.name)
+            .await?
+            .and_then(|claim| claim.spec?.volume_name);
         let Some(name) = bound.filter(|name| !name.is_empty()) else {
             return Ok(None);
         };
-        let persistent = optional(self.all::<PersistentVolume>().get(&name).await)?;
+        let persistent = self.all::<PersistentVolume>().get_opt(&name).await?;
         let Some(volume) = persistent.as_ref().and_then(facts::volume) else {
             return Ok(None);
         };
         // A driver attaches unless its CSIDriver object says otherwise.
-        let driver = optional(self.all::<CSIDriver>().get(&volume.driver).await)?;
+        let driver = self.all::<CSIDriver>().get_opt(&volume.driver).await?;
         Ok(driver
             .and_then(|driver| driver.spec.attach_required)
             .unwrap_or(true)
@@ -277,4 +270,16 @@ impl Cluster {
         };
         Ok(written.resource_version().unwrap_or_default())
     }
+}
+
+fn merge_patch(patch: &NodePatch) -> Value {
+    let mut body = json!({ "metadata": { "annotations": { STATUS_ANNOTATION: patch.status } } });
+    if let Some(change) = patch.cordon {
+        let set = change == CordonChange::Set;
+        body["metadata"]["annotations"][CORDON_ANNOTATION] = json!(set.then_some("true"));
+        if change != CordonChange::Disown {
+            body["spec"] = json!({ "unschedulable": set.then_some(true) });
+        }
+    }
+    body
 }

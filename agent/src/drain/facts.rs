@@ -8,16 +8,21 @@ use holdfast_common::drain::{
     Requirement, STATUS_ANNOTATION, Selector, THROTTLED_ANNOTATION, Test, Uid, Volume, VolumeError,
     Wishes,
 };
+use holdfast_common::text::clipped;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::storage::v1 as storage;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference};
 use kube::ResourceExt;
 
-use crate::clock;
+use crate::{clock, cordon};
 
 const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
+/// The API groups of Kubernetes' own controllers of pods. The core group has no name.
+const BUILT_IN_GROUPS: [&str; 4] = ["", "apps", "batch", "extensions"];
+/// The scheduler's message has a clause for each reason, and is kept for many pods.
+const MAX_REASON_CHARS: usize = 300;
 const ZONE_LABELS: [&str; 2] = [
     "failure-domain.beta.kubernetes.io/zone",
     "topology.kubernetes.io/zone",
@@ -68,11 +73,13 @@ pub fn node(node: &core::Node) -> NodeView {
             .unwrap_or_default(),
         unschedulable: spec.and_then(|spec| spec.unschedulable).unwrap_or_default(),
         own_cordon: annotation(CORDON_ANNOTATION).is_some(),
+        foreign_cordon: cordon::is_foreign(node),
+        cordoned_at: (taints.clone().find(|taint| taint.key == CORDON_TAINT))
+            .and_then(|taint| Some(taint.time_added.as_ref()?.0)),
         taints: taints.map(|taint| taint.key.clone()).collect(),
         request: annotation(REQUEST_ANNOTATION),
         options: annotation(OPTIONS_ANNOTATION),
         status: annotation(STATUS_ANNOTATION),
-        ..NodeView::default()
     }
 }
 
@@ -86,7 +93,7 @@ pub fn pod(pod: core::Pod) -> Pod {
         .iter()
         .find(|owner| owner.controller == Some(true));
     let controller = owner.map(|owner| Controller {
-        kind: owner.kind.clone(),
+        kind: qualified_kind(owner),
         name: owner.name.clone(),
         uid: Uid(owner.uid.clone()),
     });
@@ -106,6 +113,9 @@ pub fn pod(pod: core::Pod) -> Pod {
         .as_ref()
         .map(|start| now.wall.duration_since(start.0));
     let age = age.map(|age| Duration::try_from(age).unwrap_or_default());
+    let grace_seconds = pod.metadata.deletion_grace_period_seconds.unwrap_or(0);
+    let grace_period = Duration::from_secs(grace_seconds.try_into().unwrap_or(0));
+    let deadline = pod.metadata.deletion_timestamp;
     Pod {
         uid: Uid(pod.metadata.uid.unwrap_or_default()),
         node: spec.node_name,
@@ -117,7 +127,11 @@ pub fn pod(pod: core::Pod) -> Pod {
         controller,
         priority: spec.priority.unwrap_or_default(),
         lifecycle: lifecycle(&status),
-        terminating: pod.metadata.deletion_timestamp.is_some(),
+        unschedulable: unschedulable(&status),
+        terminating: deadline.is_some(),
+        deleted_at: deadline.and_then(|time| time.0.checked_sub(grace_period).ok()),
+        grace_period,
+        finalizers: pod.metadata.finalizers.unwrap_or_default(),
         mirror: annotations.contains_key(MIRROR_ANNOTATION),
         ignores_cordon: is_pinned || spec.tolerations.iter().flatten().any(tolerates_cordon),
         has_empty_dir: volumes.iter().any(|volume| volume.empty_dir.is_some()),
@@ -129,8 +143,24 @@ pub fn pod(pod: core::Pod) -> Pod {
         wishes: Wishes::read(&labels, &annotations, age, now.uptime),
         labels,
         name,
-        ..Pod::default()
     }
+}
+
+/// As in kubectl, a `DaemonSet` of another API group is not a DaemonSet.
+fn qualified_kind(owner: &OwnerReference) -> String {
+    let (group, _version) = owner.api_version.split_once('/').unwrap_or_default();
+    if BUILT_IN_GROUPS.contains(&group) {
+        owner.kind.clone()
+    } else {
+        format!("{}.{group}", owner.kind)
+    }
+}
+
+fn unschedulable(status: &core::PodStatus) -> Option<String> {
+    let mut conditions = status.conditions.iter().flatten();
+    let refusal = conditions.find(|it| it.type_ == "PodScheduled" && it.status == "False")?;
+    let text = refusal.message.as_ref().or(refusal.reason.as_ref())?;
+    Some(clipped(text, MAX_REASON_CHARS))
 }
 
 fn lifecycle(status: &core::PodStatus) -> Lifecycle {
@@ -261,4 +291,63 @@ pub fn lease(lease: Lease) -> Option<LeaseView> {
         duration: Duration::from_secs(seconds.unwrap_or_default()),
         throttled,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    fn pod_of(object: Value) -> Pod {
+        pod(from_value(object).unwrap())
+    }
+
+    #[test]
+    fn a_controllers_kind_names_its_group_unless_that_is_built_in() {
+        for (version, kind, expected) in [
+            ("v1", "ReplicationController", "ReplicationController"),
+            ("apps/v1", "DaemonSet", "DaemonSet"),
+            ("batch/v1", "Job", "Job"),
+            (
+                "apps.kruise.io/v1alpha1",
+                "DaemonSet",
+                "DaemonSet.apps.kruise.io",
+            ),
+        ] {
+            let owner = json!({ "apiVersion": version, "kind": kind, "controller": true });
+            let pod = pod_of(json!({ "metadata": { "ownerReferences": [owner] } }));
+            assert_eq!(pod.controller.unwrap().kind, expected);
+        }
+    }
+
+    #[test]
+    fn a_pod_was_deleted_one_grace_period_before_its_deletion_timestamp() {
+        let pod = pod_of(json!({ "metadata": {
+            "deletionTimestamp": "2026-01-01T00:00:45Z",
+            "deletionGracePeriodSeconds": 30,
+        }}));
+        assert_eq!(pod.deleted_at, "2026-01-01T00:00:15Z".parse().ok());
+        assert_eq!(pod.grace_period, Duration::from_secs(30));
+    }
+
+    #[test]
+    fn only_a_false_pod_scheduled_condition_gives_a_reason() {
+        let reason = |kind, status| {
+            let condition = json!({ "type": kind, "status": status, "message": "full" });
+            pod_of(json!({ "status": { "conditions": [condition] } })).unschedulable
+        };
+        assert_eq!(reason("PodScheduled", "False").unwrap(), "full");
+        assert_eq!(reason("PodScheduled", "True"), None);
+        assert_eq!(reason("Ready", "False"), None);
+    }
+
+    #[test]
+    fn the_cordons_time_is_that_of_its_own_taint() {
+        let taint = |key, time| json!({ "key": key, "effect": "NoSchedule", "timeAdded": time });
+        let (earlier, later) = ("2026-01-01T00:00:00Z", "2026-01-02T00:00:00Z");
+        let taints = [taint("other", earlier), taint(CORDON_TAINT, later)];
+        let view = node(&from_value(json!({ "spec": { "taints": taints } })).unwrap());
+        assert_eq!(view.cordoned_at, later.parse().ok());
+    }
 }

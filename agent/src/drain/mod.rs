@@ -3,9 +3,10 @@
 pub mod cli;
 mod cluster;
 mod facts;
+mod journal;
 mod scan;
-mod sight;
 mod telemetry;
+mod watcher;
 
 use std::sync::Arc;
 
@@ -13,45 +14,33 @@ use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream, FuturesUnordered};
 use futures::{FutureExt, StreamExt};
 use holdfast_common::config::Config;
-use holdfast_common::drain::{Action, Answer, Call, Drain, DrainStatus, Event, Journal, PodChange};
+use holdfast_common::drain::{Action, Answer, Call, Drain, DrainStatus, Event, PodChange};
 use holdfast_common::k8s::ApiError;
 use holdfast_common::time::BootId;
 use k8s_openapi::api::core::v1::Node;
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use self::cluster::Cluster;
 use self::telemetry::Telemetry;
 use crate::clock;
 use crate::retry::within;
-use crate::store::{Record, Store};
+use crate::store::Store;
 
 /// `/status` is rebuilt at most this often, however many replies come in.
 const STATUS_INTERVAL: std::time::Duration = std::time::Duration::from_millis(100);
 
-/// What the agent lends to the drain.
+/// What the drain needs from the rest of the agent.
 pub struct Context {
-    /// Follows the path that works. It neither retries nor sets a deadline.
+    /// Sends on the heartbeat's route. It neither retries nor sets a deadline.
     pub client: kube::Client,
     pub node_name: String,
     pub namespace: String,
     pub boot_id: BootId,
     pub config: watch::Receiver<Arc<Config>>,
-    /// This node, without `managedFields` and `status.images`. `None` until it has been read.
+    /// This node, with only the cordon's `managedFields` and no `status.images`. `None` until read.
     pub node: watch::Receiver<Option<Arc<Node>>>,
     pub store: Store,
     pub status: watch::Sender<Option<DrainStatus>>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct StoredJournal {
-    boot_id: BootId,
-    journal: Journal,
-}
-
-impl Record for StoredJournal {
-    const KEY: &'static str = "drain-journal";
-    const VERSION: u32 = 1;
 }
 
 /// Answers drain requests until it is dropped.
@@ -79,7 +68,9 @@ pub async fn run(mut context: Context) {
                 }
                 Action::WatchPods(true) => pods = cluster.watch_pods(),
                 Action::WatchPods(false) => pods = stream::pending().boxed(),
-                Action::Notice(notice) => telemetry.tell(notice, context.node.borrow().as_deref()),
+                Action::Notice(notice) => {
+                    telemetry.report(notice, context.node.borrow().as_deref())
+                }
             }
         }
         // An idle drain sets no timer.
@@ -91,7 +82,7 @@ pub async fn run(mut context: Context) {
         }
         event = loop {
             tokio::select! {
-                // A Node must never be judged by a config that its labels have replaced.
+                // The config comes first: the Node's new labels may have changed it.
                 biased;
                 Ok(()) = context.config.changed() => {
                     break Event::Config(context.config.borrow_and_update().drain.clone());
@@ -116,7 +107,7 @@ pub async fn run(mut context: Context) {
 
 /// `None` if the agent ends before it has read its Node.
 async fn start(context: &mut Context) -> Option<Drain> {
-    let stored = context.store.load::<StoredJournal>().await;
+    let journal = journal::load(&context.store, &context.boot_id).await;
     let node = context.node.wait_for(Option::is_some).await.ok()?.clone()?;
     let config = context.config.borrow_and_update().drain.clone();
     let Context {
@@ -131,12 +122,7 @@ async fn start(context: &mut Context) -> Option<Drain> {
         facts::node(&node),
         fastrand::u64(..),
     );
-    if let Some(StoredJournal { boot_id, journal }) = stored {
-        let journal = if boot_id == context.boot_id {
-            journal
-        } else {
-            journal.after_reboot()
-        };
+    if let Some(journal) = journal {
         drain.resume(journal, clock::uptime());
     }
     Some(drain)
@@ -158,20 +144,8 @@ fn perform(
         let Call::Save(journal) = call else {
             return cluster.perform(call, &config).await;
         };
-        let saved = match journal {
-            Some(journal) => {
-                store
-                    .save(&StoredJournal {
-                        boot_id,
-                        journal: *journal,
-                    })
-                    .await
-            }
-            None => store.remove::<StoredJournal>().await,
-        };
-        saved
-            .map(|()| Answer::Done)
-            .map_err(ApiError::without_reply)
+        journal::save(&store, boot_id, journal.map(|journal| *journal)).await?;
+        Ok(Answer::Done)
     };
     match deadline {
         Some(deadline) => within(deadline, reply).boxed(),

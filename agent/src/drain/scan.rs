@@ -13,18 +13,18 @@ use kube::api::ListParams;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::objects::Objects;
+use crate::objects::{Objects, Page};
 use crate::retry::within;
 
 const PAGE_SIZE: u32 = 500;
 /// Longer than the API server lets a request run.
-const DEAD_CONNECTION: Duration = Duration::from_secs(65);
+const PAGE_DEADLINE: Duration = Duration::from_secs(65);
 
 pub async fn scan<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Send + 'static, T>(
     api: Objects<K>,
     params: ListParams,
     scan_timeout: Auto<Span>,
-    mut keep: impl FnMut(K) -> Option<T>,
+    keep: impl Fn(K) -> Option<T>,
 ) -> Result<Vec<T>, ApiError> {
     let began = Instant::now();
     let mut params = params.limit(PAGE_SIZE);
@@ -32,22 +32,22 @@ pub async fn scan<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Sen
     let mut pages = 0;
     loop {
         let allowance = scan_allowance(scan_timeout, pages);
-        let mut setback = None;
+        let mut last_failure = None;
         let page = timeout_at(
             began + allowance,
-            read_page(&api, &mut params, &mut setback),
+            read_page(&api, &mut params, &keep, &mut last_failure),
         )
         .await;
         let page = page.map_err(|_| {
-            let setback = setback.map(|failure| format!("; the last reply: {failure}"));
+            let last_failure = last_failure.map(|failure| format!("; the last reply: {failure}"));
             ApiError::without_reply(format!(
                 "api.scanTimeout ran out after {} and {pages} pages{}",
                 Span::rounded(allowance),
-                setback.unwrap_or_default()
+                last_failure.unwrap_or_default()
             ))
         })??;
         pages += 1;
-        kept.extend(page.items.into_iter().filter_map(&mut keep));
+        kept.extend(page.items);
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
             return Ok(kept);
@@ -56,15 +56,16 @@ pub async fn scan<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Sen
 }
 
 /// Retries the page rather than the scan, which would repeat every page before it.
-async fn read_page<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Send + 'static>(
+async fn read_page<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Send + 'static, T>(
     api: &Objects<K>,
     params: &mut ListParams,
-    setback: &mut Option<ApiError>,
-) -> Result<kube::core::ObjectList<K>, ApiError> {
+    keep: &impl Fn(K) -> Option<T>,
+    last_failure: &mut Option<ApiError>,
+) -> Result<Page<T>, ApiError> {
     let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(8));
     let mut rng = fastrand::Rng::new();
     loop {
-        let failure = match within(DEAD_CONNECTION, api.list(params)).await {
+        let failure = match within(PAGE_DEADLINE, api.list(params, keep)).await {
             Ok(page) => return Ok(page),
             Err(failure) => failure,
         };
@@ -80,7 +81,7 @@ async fn read_page<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Se
         }
         let wait = backoff.next_wait(&mut rng);
         let wait = wait.max(retry_after(failure.retry_after, &mut rng));
-        *setback = Some(failure);
+        *last_failure = Some(failure);
         sleep(wait).await;
     }
 }

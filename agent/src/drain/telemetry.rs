@@ -1,4 +1,4 @@
-//! Tells of the drain in logs, metrics and Events on the Node.
+//! Reports the drain in logs, metrics and Events on the Node.
 
 use std::time::Duration;
 
@@ -14,8 +14,8 @@ use metrics::{counter, describe_counter, describe_gauge, gauge};
 use crate::events::NodeEvent;
 use crate::events::Severity::{self, Normal, Warning};
 
-/// Per drain. Its start and its end are always recorded.
-const MOST_WARNING_EVENTS: u32 = 10;
+/// For each drain. The Events of its start and end do not count.
+const MAX_WARNING_EVENTS: u32 = 10;
 const EVENT_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Telemetry {
@@ -33,16 +33,16 @@ impl Telemetry {
         }
         Self {
             client,
-            warnings_left: MOST_WARNING_EVENTS,
+            warnings_left: MAX_WARNING_EVENTS,
             sending: FuturesUnordered::new(),
         }
     }
 
-    pub fn tell(&mut self, notice: Notice, node: Option<&Node>) {
+    pub fn report(&mut self, notice: Notice, node: Option<&Node>) {
         count(&notice);
         let (reason, severity, message) = match notice {
             Notice::Started { request } => {
-                self.warnings_left = MOST_WARNING_EVENTS;
+                self.warnings_left = MAX_WARNING_EVENTS;
                 (
                     "DrainStarted",
                     Normal,
@@ -53,7 +53,7 @@ impl Telemetry {
             Notice::Cancelled { request } => (
                 "DrainCancelled",
                 Normal,
-                format!("request {request} was removed"),
+                format!("request {request} was cancelled"),
             ),
             Notice::Failed(why) => ("DrainFailed", Warning, why),
             Notice::Blocked(by) => ("DrainBlocked", Warning, by),
@@ -104,7 +104,7 @@ impl Telemetry {
         self.sending.push(send.boxed());
     }
 
-    /// Never returns. It loses nothing when it is dropped.
+    /// Never returns, and is cancel-safe.
     pub async fn send_events(&mut self) {
         while self.sending.next().await.is_some() {}
         std::future::pending().await
@@ -124,10 +124,14 @@ fn describe_metrics() {
         "holdfast_drain_pods_remaining",
         "Pods that have yet to move"
     );
+    describe_gauge!(
+        "holdfast_drain_pods_pending",
+        "Pods that have left, and whose replacement has no node"
+    );
     describe_gauge!("holdfast_drain_slots_held", "Volume moves in flight");
     describe_gauge!(
         "holdfast_drain_slots_allowed",
-        "Volume moves that the cloud is thought to bear"
+        "Volume moves allowed at once, after throttling"
     );
     describe_counter!(
         "holdfast_drain_requests_total",
@@ -158,6 +162,7 @@ pub fn set_gauges(status: Option<&DrainStatus>) {
         .unwrap_or(&idle);
     gauge!("holdfast_drain_blocked").set(u8::from(running.blocked));
     gauge!("holdfast_drain_pods_remaining").set(status.unwrap_or(&idle).remaining);
+    gauge!("holdfast_drain_pods_pending").set(status.unwrap_or(&idle).pending);
     gauge!("holdfast_drain_slots_held").set(running.slots.held);
     gauge!("holdfast_drain_slots_allowed").set(running.slots.allowed);
 }

@@ -215,7 +215,11 @@ impl Driver {
             }
             response
         };
-        let outcome = lease_api::outcome(response, self.dialer.credentials().clone());
+        let outcome = lease_api::outcome(
+            response,
+            self.node_name.clone(),
+            self.dialer.credentials().clone(),
+        );
         let replied = outcome.map(move |outcome| Event::Replied { attempt, outcome });
         self.listen(Source::Attempt(attempt), replied.into_stream());
     }

@@ -33,7 +33,11 @@ pub fn send(
     timeout: Duration,
 ) -> impl Future<Output = Outcome> + use<> {
     let response = connections.send(path, attempt_request(node_name, request, timeout));
-    outcome(response, connections.credentials().clone())
+    outcome(
+        response,
+        node_name.into(),
+        connections.credentials().clone(),
+    )
 }
 
 /// Starts from the server's cache, which answers even while etcd does not.
@@ -66,13 +70,14 @@ pub(super) fn attempt_request(
 
 pub(super) async fn outcome(
     response: impl Future<Output = anyhow::Result<Response<Incoming>>>,
+    node_name: String,
     credentials: CredentialSource,
 ) -> Outcome {
     let sent_with = credentials.current();
     match json(response).await {
         Ok(Parsed(lease)) => Outcome::Lease(lease),
         Err(error) if error.is_conflict() => Outcome::Conflict,
-        Err(error) if error.is_not_found() => Outcome::Missing,
+        Err(error) if error.says_gone("leases", &node_name) => Outcome::Missing,
         // The token's file is read again every few seconds. If it has no other, none will work.
         Err(error)
             if error.code == Some(401) && Arc::ptr_eq(&sent_with, &credentials.current()) =>

@@ -28,7 +28,7 @@
 {{- end }}
 {{- if .Values.drain.enabled }}
 {{ include "holdfast.policy" (dict "release" .Release "name" "holdfast-drain-leases" "group" "coordination.k8s.io" "resource" "leases" "operations" "CREATE, UPDATE, DELETE" "namespace" .Release.Namespace) }}
-    - expression: request.name.matches('^holdfast-(turn|slot)-[0-9]+$')
+    - expression: request.name.matches('^holdfast-(turn|slot|wait)-[0-9]+$')
       message: an agent may write only the drain's Leases here
       reason: Forbidden
     - expression: object == null || object.spec.?holderIdentity.orValue('') == variables.node

@@ -21,7 +21,7 @@ use super::record::{Finished, Record};
 
 /// The attacher doubles its wait after each failure, between these two.
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
+const MAX_BACKOFF: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
@@ -157,7 +157,7 @@ impl Cloud {
             let error = json!({ "time": Time(Timestamp::now()), "message": message });
             self.set_status(attachment, json!({ field: error })).await;
             sleep(backoff).await;
-            backoff = LONGEST_BACKOFF.min(backoff * 2);
+            backoff = MAX_BACKOFF.min(backoff * 2);
         }
         self.record.send_modify(|record| {
             record.finished.push(Finished {

@@ -31,7 +31,7 @@ use crate::lab::{Controller, Lab, Process, Spec, holdfast_binary, wait_until};
 
 const PATIENCE: Duration = Duration::from_secs(300);
 /// After `kubectl drain`, the last pod sits out the attacher's longest back-offs.
-const LONGEST_DOWNTIME: Duration = Duration::from_secs(1200);
+const MAX_DOWNTIME: Duration = Duration::from_secs(1200);
 
 /// A lab for pools. It has no node controller, as the stand-in kubelets keep no Leases.
 pub async fn start_lab(api_server_flags: &[&str]) -> Result<Lab> {
@@ -155,7 +155,7 @@ impl<'a> Pool<'a> {
 
     /// Waits until `count` pods have left, and each runs again.
     pub async fn wait_until_replaced(&self, count: usize) -> Result<Record> {
-        self.wait_within(LONGEST_DOWNTIME, "the replacements to run", |record| {
+        self.wait_within(MAX_DOWNTIME, "the replacements to run", |record| {
             let replaced = record.departures.iter().filter_map(|one| one.replaced_at);
             replaced.count() >= count
         })

@@ -20,7 +20,8 @@ const EVICTION: &str = "/api/v1/namespaces/default/pods/web/eviction";
 const NO_RIGHT: &str = "cannot";
 
 const CLUSTER: &str = r#"
-{apiVersion: v1, kind: Node, metadata: {name: own, labels: {pool: a}, annotations: {note: a}},
+{apiVersion: v1, kind: Node, metadata: {name: own, labels: {pool: a},
+  annotations: {note: a, holdfast/drain: a, holdfast/drain-options: "{}"}},
  spec: {taints: [{key: gpu, effect: NoSchedule}]}}
 ---
 {apiVersion: v1, kind: Node, metadata: {name: other}}
@@ -33,6 +34,9 @@ const CLUSTER: &str = r#"
 {apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: leader, namespace: keeper}}
 ---
 {apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: holdfast-slot-0, namespace: keeper},
+ spec: {holderIdentity: other}}
+---
+{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: holdfast-wait-0, namespace: keeper},
  spec: {holderIdentity: other}}
 ---
 {apiVersion: v1, kind: Pod, metadata: {name: web}, spec: {containers: [{name: web, image: web}]}}
@@ -112,7 +116,7 @@ fn heartbeat_writes() -> [Write; 3] {
     ]
 }
 
-fn drain_writes() -> [Write; 5] {
+fn drain_writes() -> [Write; 7] {
     let eviction =
         json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": { "name": "web" } });
     let taken_over = slot("holdfast-slot-0", "own");
@@ -122,6 +126,8 @@ fn drain_writes() -> [Write; 5] {
         create(DRAIN_LEASES, slot("holdfast-turn-0", "own")),
         patch(DRAIN_LEASES, "holdfast-slot-0", taken_over),
         delete(DRAIN_LEASES, "holdfast-slot-0"),
+        create(DRAIN_LEASES, slot("holdfast-wait-1000", "own")),
+        delete(DRAIN_LEASES, "holdfast-wait-0"),
     ]
 }
 
@@ -159,6 +165,7 @@ fn forbidden_writes() -> Vec<(Write, &'static str)> {
         (patch(DRAIN_LEASES, "leader", slot("leader", "own")), "only the drain's Leases"),
         (delete(DRAIN_LEASES, "leader"), "only the drain's Leases"),
         (create(DRAIN_LEASES, slot("holdfast-slot-1", "other")), "own node's name"),
+        (create(DRAIN_LEASES, slot("holdfast-wait-1", "other")), "own node's name"),
         (delete("/api/v1/namespaces/default/pods", "web"), NO_RIGHT),
     ]
 }
@@ -211,6 +218,13 @@ fn a_token_reaches_only_its_own_node() -> Result<()> {
             wait_until(&what, Duration::from_secs(20), is_refused).await?;
             assert_eq!(write.refusal(&lab.client()).await, None, "{what}");
         }
+        let request = json!({ "holdfast/drain": null, "holdfast/drain-options": null });
+        let withdrawal = patch(
+            NODES,
+            "own",
+            json!({ "metadata": { "annotations": request } }),
+        );
+        assert_eq!(withdrawal.refusal(&agent).await, None);
         for write in heartbeat_writes().into_iter().chain(drain_writes()) {
             assert_eq!(write.refusal(&agent).await, None);
         }

@@ -8,7 +8,7 @@ use holdfast_common::text::printable;
 use super::progress::Frame;
 
 /// Rows that have scrolled off the screen cannot be redrawn.
-const MOST_ROWS: usize = 20;
+const MAX_ROWS: usize = 20;
 const NO_WRAP: &str = "\x1b[?7l";
 const WRAP: &str = "\x1b[?7h";
 
@@ -83,12 +83,12 @@ impl Display {
         };
         text.extend(lasting.iter().map(|line| format!("{line}\n")));
         if self.redraws {
-            let each = (MOST_ROWS / self.shown.len().max(1)).max(1);
+            let each = (MAX_ROWS / self.shown.len().max(1)).max(1);
             let rows = self
                 .shown
                 .values()
                 .flat_map(|lines| lines.iter().take(each))
-                .take(MOST_ROWS);
+                .take(MAX_ROWS);
             self.rows_drawn = rows.clone().count();
             text.extend(rows.map(|row| format!("{NO_WRAP}{row}{WRAP}\n")));
         }

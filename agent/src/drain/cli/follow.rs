@@ -17,12 +17,12 @@ use super::display::Display;
 use super::progress::Progress;
 use crate::clock;
 use crate::drain::cluster::Cluster;
-use crate::drain::sight::Sight;
+use crate::drain::watcher::WatchEvent;
 use crate::retry::while_busy;
 
 const FIRST_ANSWER: Span = Span::from_secs(20);
 /// A draining agent writes its status at least every two minutes.
-const LONGEST_SILENCE: Span = Span::from_secs(300);
+const MAX_SILENCE: Span = Span::from_secs(300);
 const WITHDRAWAL: Duration = Duration::from_secs(5);
 const ADVICE: &str = "check that Holdfast runs on the node, with drain.enabled: true";
 
@@ -66,11 +66,11 @@ pub async fn drain(
     let mut last_answer = None;
     loop {
         let views = tokio::select! {
-            Some(sight) = node.next() => match sight {
-                Sight::Listed(views) => views,
-                Sight::Changed(view) => vec![view],
-                Sight::Deleted(_) => bail!("the node was deleted before its drain was done"),
-                Sight::Interrupted(failure) => {
+            Some(event) = node.next() => match event {
+                WatchEvent::Listed(views) => views,
+                WatchEvent::Changed(view) => vec![view],
+                WatchEvent::Deleted(_) => bail!("the node was deleted before its drain was done"),
+                WatchEvent::Interrupted(failure) => {
                     display.borrow_mut().note(&cluster.node, &format!("cannot watch the node: {failure}"));
                     continue;
                 }
@@ -104,13 +104,13 @@ pub async fn drain(
                 DrainPhase::Failed => bail!("{}", status.headline()),
                 _ if !wait => return Ok(format!("the agent has taken request {request}")),
                 DrainPhase::Waiting => give_up = None,
-                _ => give_up = Some(Instant::now() + LONGEST_SILENCE.0),
+                _ => give_up = Some(Instant::now() + MAX_SILENCE.0),
             }
             last_answer = Some(status);
         }
     }
     if last_answer.is_some() {
-        bail!("no news from the agent for {LONGEST_SILENCE}; the request stands: {ADVICE}");
+        bail!("no news from the agent for {MAX_SILENCE}; the request stands: {ADVICE}");
     }
     // Left in place, the request would start a drain whenever an agent turned up.
     let restore = set_request(
@@ -139,12 +139,12 @@ pub async fn cancel(cluster: &Cluster, before: &NodeView, wait: bool) -> anyhow:
     if !wait {
         return Ok("the request is withdrawn".into());
     }
-    let mut sights = cluster.watch_node();
+    let mut events = cluster.watch_node();
     let answered = async {
         loop {
-            let view = match sights.next().await {
-                Some(Sight::Listed(mut views)) => views.pop(),
-                Some(Sight::Changed(view) | Sight::Deleted(view)) => Some(view),
+            let view = match events.next().await {
+                Some(WatchEvent::Listed(mut views)) => views.pop(),
+                Some(WatchEvent::Changed(view) | WatchEvent::Deleted(view)) => Some(view),
                 _ => None,
             };
             let current = view.filter(|view| view.version >= withdrawn.version);

@@ -23,28 +23,28 @@ const WATCH_DEADLINE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
 const LIST_DEADLINE: Duration = Duration::from_secs(65);
 
 #[derive(Debug, PartialEq)]
-pub enum Sight<T> {
+pub enum WatchEvent<T> {
     Listed(Vec<T>),
     Changed(T),
     Deleted(T),
     Interrupted(ApiError),
 }
 
-/// Follows the objects that match the field selector `fields`, for ever.
-pub fn keep_in_sight<K, T>(
+/// Lists and watches the objects that match the field selector `fields`. The stream never ends.
+pub fn watcher<K, T>(
     objects: Objects<K>,
     fields: String,
     reduce: fn(K) -> T,
-) -> BoxStream<'static, Sight<T>>
+) -> BoxStream<'static, WatchEvent<T>>
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Send + 'static,
     T: Send + 'static,
 {
-    let follower = Follower::new(objects, fields, reduce);
-    stream::unfold(follower, async |mut it| Some((it.next().await, it))).boxed()
+    let state = Watcher::new(objects, fields, reduce);
+    stream::unfold(state, async |mut it| Some((it.next().await, it))).boxed()
 }
 
-struct Follower<K, T> {
+struct Watcher<K, T> {
     objects: Objects<K>,
     fields: String,
     reduce: fn(K) -> T,
@@ -60,7 +60,7 @@ struct Watch<K> {
     opened: Option<Instant>,
 }
 
-impl<K, T> Follower<K, T>
+impl<K, T> Watcher<K, T>
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Send + 'static,
 {
@@ -76,11 +76,11 @@ where
         }
     }
 
-    async fn next(&mut self) -> Sight<T> {
+    async fn next(&mut self) -> WatchEvent<T> {
         loop {
             if let Some(watch) = self.watch.take() {
                 match self.read(watch).await {
-                    Some(sight) => return sight,
+                    Some(event) => return event,
                     None => continue,
                 }
             }
@@ -97,44 +97,46 @@ where
         }
     }
 
-    async fn list(&mut self) -> Sight<T> {
+    async fn list(&mut self) -> WatchEvent<T> {
         // With a page size, kube drops `resourceVersion=0`, and the list reads all of etcd's pods.
         let params = ListParams::default().fields(&self.fields).match_any();
         let sent = Instant::now();
-        let error = match within(LIST_DEADLINE, self.objects.list(&params)).await {
+        let reduce = self.reduce;
+        let list = self.objects.list(&params, |object| Some(reduce(object)));
+        let error = match within(LIST_DEADLINE, list).await {
             Ok(list) => match list.metadata.resource_version {
                 Some(version) => {
                     self.cursor.handle_list(version);
-                    return Sight::Listed(list.items.into_iter().map(self.reduce).collect());
+                    return WatchEvent::Listed(list.items);
                 }
                 None => ApiError::without_reply("the list has no resourceVersion"),
             },
             Err(error) => error,
         };
         self.end(sent, None, Some(&error));
-        Sight::Interrupted(error)
+        WatchEvent::Interrupted(error)
     }
 
     /// Takes one item from `watch`, and keeps the watch unless that was its last.
-    async fn read(&mut self, mut watch: Watch<K>) -> Option<Sight<T>> {
+    async fn read(&mut self, mut watch: Watch<K>) -> Option<WatchEvent<T>> {
         let item = timeout_at(watch.sent + self.watch_deadline, watch.events.next()).await;
         let Ok(item) = item else {
             let error = ApiError::without_reply("the watch has stalled");
             self.end(watch.sent, watch.opened, Some(&error));
-            return Some(Sight::Interrupted(error));
+            return Some(WatchEvent::Interrupted(error));
         };
-        let sight = match item.unwrap_or(Watched::Ended(None)) {
+        let event = match item.unwrap_or(Watched::Ended(None)) {
             Watched::Opened => {
                 watch.opened = Some(Instant::now());
                 None
             }
             Watched::Changed(object) => {
                 self.cursor.handle_event(object.resource_version());
-                Some(Sight::Changed((self.reduce)(object)))
+                Some(WatchEvent::Changed((self.reduce)(object)))
             }
             Watched::Deleted(object) => {
                 self.cursor.handle_event(object.resource_version());
-                Some(Sight::Deleted((self.reduce)(object)))
+                Some(WatchEvent::Deleted((self.reduce)(object)))
             }
             Watched::Bookmark(version) => {
                 self.cursor.handle_event(Some(version));
@@ -144,11 +146,11 @@ where
                 let wait = self.end(watch.sent, watch.opened, error.as_ref());
                 // Proxies cut watches routinely. One that is reopened at once has lost nothing.
                 let is_routine = watch.opened.is_some() && wait.is_zero();
-                return error.filter(|_| !is_routine).map(Sight::Interrupted);
+                return error.filter(|_| !is_routine).map(WatchEvent::Interrupted);
             }
         };
         self.watch = Some(watch);
-        sight
+        event
     }
 
     /// Returns the wait before the next call.
@@ -190,9 +192,9 @@ mod tests {
         reply(200, json!({ "type": kind, "object": object }))
     }
 
-    fn follower(api: &ScriptedApi) -> Follower<Pod, String> {
+    fn state(api: &ScriptedApi) -> Watcher<Pod, String> {
         let version = |pod: Pod| pod.resource_version().unwrap();
-        Follower::new(Objects::all(&api.client), "spec.nodeName=a".into(), version)
+        Watcher::new(Objects::all(&api.client), "spec.nodeName=a".into(), version)
     }
 
     /// Each request so far, such as "watch 5".
@@ -220,15 +222,15 @@ mod tests {
             list("9"),
             event("DELETED", pod("10")),
         ]);
-        let mut follower = follower(&api);
+        let mut state = state(&api);
         for expected in [
-            Sight::Listed(vec!["5".into()]),
-            Sight::Changed("6".into()),
-            Sight::Interrupted(ApiError::with_code(410, "too old")),
-            Sight::Listed(vec!["9".into()]),
-            Sight::Deleted("10".into()),
+            WatchEvent::Listed(vec!["5".into()]),
+            WatchEvent::Changed("6".into()),
+            WatchEvent::Interrupted(ApiError::with_code(410, "too old")),
+            WatchEvent::Listed(vec!["9".into()]),
+            WatchEvent::Deleted("10".into()),
         ] {
-            assert_eq!(follower.next().await, expected);
+            assert_eq!(state.next().await, expected);
         }
         let expected = ["list 0", "watch 5", "watch 6", "list 0", "watch 9"];
         assert_eq!(calls(&api), expected);
@@ -237,8 +239,8 @@ mod tests {
     #[tokio::test]
     async fn a_throttled_watch_waits_as_long_as_it_is_told() {
         let api = ScriptedApi::new([list("5"), throttled(2), event("ADDED", pod("6"))]);
-        let mut follower = follower(&api);
-        while follower.next().await != Sight::Changed("6".into()) {}
+        let mut state = state(&api);
+        while state.next().await != WatchEvent::Changed("6".into()) {}
         let received = api.received();
         assert!(received[2].at - received[1].at >= Duration::from_secs(2));
     }
@@ -246,12 +248,12 @@ mod tests {
     #[tokio::test]
     async fn a_stalled_watch_is_reported_and_replaced() {
         let api = ScriptedApi::new([list("5"), None, event("ADDED", pod("6"))]);
-        let mut follower = follower(&api);
-        follower.watch_deadline = Duration::from_secs(1);
-        follower.next().await;
+        let mut state = state(&api);
+        state.watch_deadline = Duration::from_secs(1);
+        state.next().await;
         let stalled = ApiError::without_reply("the watch has stalled");
-        assert_eq!(follower.next().await, Sight::Interrupted(stalled));
-        assert_eq!(follower.next().await, Sight::Changed("6".into()));
+        assert_eq!(state.next().await, WatchEvent::Interrupted(stalled));
+        assert_eq!(state.next().await, WatchEvent::Changed("6".into()));
         assert_eq!(calls(&api), ["list 0", "watch 5", "watch 5"]);
     }
 }
