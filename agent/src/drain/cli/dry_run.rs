@@ -3,36 +3,21 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use futures::{StreamExt, TryStreamExt, stream};
-use holdfast_common::config::Config;
 use holdfast_common::drain::{
     Answer, Budget, Call, Group, Inventory, Options, Plan, Pod, budget_obstacle,
 };
 use holdfast_common::text::printable;
 
-use super::CALL_DEADLINE;
+use super::call::ask;
 use super::display::Display;
 use crate::clock;
 use crate::drain::cluster::Cluster;
-use crate::retry::while_busy;
 
 const LOOKUPS_AT_ONCE: usize = 8;
 
 type Budgets = BTreeMap<String, Vec<Budget>>;
-
-async fn ask(cluster: &Cluster, call: Call) -> anyhow::Result<Answer> {
-    let (purpose, config) = (call.purpose(), Config::default());
-    let is_scan = call.deadline(&config.drain).is_none();
-    let perform = || cluster.perform(call.clone(), &config);
-    // A scan retries each page by itself.
-    let answer = if is_scan {
-        perform().await
-    } else {
-        while_busy(CALL_DEADLINE, perform).await
-    };
-    answer.with_context(|| format!("cannot {purpose}"))
-}
 
 async fn survey(cluster: &Cluster) -> anyhow::Result<(Inventory, Budgets)> {
     let mut inventory = Inventory::default();

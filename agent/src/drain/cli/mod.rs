@@ -1,13 +1,14 @@
 //! `holdfast drain`: asks the agents for drains, and follows them. It evicts nothing itself.
 
+mod call;
 mod display;
 mod dry_run;
 mod follow;
 mod progress;
+mod silence;
 
 use std::cell::RefCell;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::anyhow;
 use futures::future::join_all;
@@ -15,12 +16,11 @@ use holdfast_common::drain::{Options, Selector};
 use holdfast_common::text::printable;
 use holdfast_common::time::{BadSpan, Span};
 
+use self::call::CALL_DEADLINE;
 use self::display::Display;
 use super::cluster::Cluster;
 use crate::api::{ClusterChoice, object_name};
 use crate::retry::while_busy;
-
-const CALL_DEADLINE: Duration = Duration::from_secs(20);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
