@@ -101,12 +101,15 @@ impl<B: Body<Data = Bytes, Error: Error + Send + Sync + 'static> + Unpin> Reader
         }
     }
 
-    /// `None` until a byte follows the value: a number may go on in the next frame.
+    /// `None` if the value is incomplete.
     fn take_value<T: DeserializeOwned>(&mut self) -> anyhow::Result<Option<T>> {
-        let mut values = serde_json::Deserializer::from_slice(&self.unread).into_iter();
+        // serde would take the start of a number for a whole one, or for a syntax error.
+        let may_go_on = |byte: &&u8| b"0123456789+-.eE".contains(byte);
+        let length = self.unread.len() - self.unread.iter().rev().take_while(may_go_on).count();
+        let mut values = serde_json::Deserializer::from_slice(&self.unread[..length]).into_iter();
         let (value, end) = (values.next(), values.byte_offset());
         match value {
-            Some(Ok(value)) if end < self.unread.len() => {
+            Some(Ok(value)) => {
                 self.unread.advance(end);
                 Ok(Some(value))
             }
