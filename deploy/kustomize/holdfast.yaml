@@ -500,7 +500,7 @@ spec:
     - expression: variables.node != ''
       message: the token names no node
       reason: Forbidden
-    - expression: request.name.matches('^holdfast-(turn|slot)-[0-9]+$')
+    - expression: request.name.matches('^holdfast-(turn|slot|wait)-[0-9]+$')
       message: an agent may write only the drain's Leases here
       reason: Forbidden
     - expression: object == null || object.spec.?holderIdentity.orValue('') == variables.node
