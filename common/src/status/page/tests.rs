@@ -1,6 +1,8 @@
 use serde_json::{Value, json};
 
-use super::*;
+use super::heartbeat::tone;
+use super::widgets::{BAD, GOOD, WARN};
+use crate::status::Status;
 
 /// A covered outage and a blocked drain, with `text` in every place that takes free text.
 fn status(text: &str) -> Status {
@@ -75,8 +77,8 @@ fn no_text_becomes_markup_or_steers_a_terminal() {
 #[test]
 fn a_silence_of_one_grace_period_reaches_the_line() {
     let page = status("").page(false);
-    assert!(page.contains("class='grace' d='M140 40H935'"), "{page}");
-    assert!(page.contains("class='age' d='M617 168L882 40V168L935 142.4V168'"));
+    assert!(page.contains(r#"class="grace" d="M140 40H935""#), "{page}");
+    assert!(page.contains(r#"class="age" d="M617 168L882 40V168L935 142.4V168""#));
     assert!(page.contains(">gone:443<"));
 }
 
@@ -84,9 +86,9 @@ fn a_silence_of_one_grace_period_reaches_the_line() {
 fn the_timeline_has_the_outage_with_its_cause_and_each_step() {
     let page = status("").page(false);
     for mark in [
-        "x='617' y='236' width='318' height='22' rx='3'><title>API server 10.0.0.1:6443 failed;",
-        "class='warn' cx='776' cy='247' r='5'><title>closed the kubelet",
-        "class='bad' cx='871.4' cy='247' r='5'><title>tainted the node",
+        r#"x="617" y="236" width="318" height="22" rx="3"><title>API server 10.0.0.1:6443 failed;"#,
+        r#"class="warn" cx="776" cy="247" r="5"><title>closed the kubelet"#,
+        r#"class="bad" cx="871.4" cy="247" r="5"><title>tainted the node"#,
     ] {
         assert!(page.contains(mark), "{mark}\n{page}");
     }
@@ -101,7 +103,7 @@ Connections  10.0.0.1:6443  dialling    no answer for 1s
              10.0.0.3:6443  standby     5s old; no current watch
 ";
     assert!(status.to_string().contains(expected), "{status}");
-    let row = "10.0.0.2:6443</code><td><span class='badge good'>in use<";
+    let row = r#"10.0.0.2:6443</code></td><td><span class="badge good">in use<"#;
     assert!(status.page(false).contains(row));
 }
 

@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
+use maud::{Markup, html};
 
-use super::html::{Fragment, Html, html};
-use super::{BAD, GOOD, PLAIN, Tone, WARN};
+use super::widgets::{BAD, GOOD, OWN, PLAIN, Tone, WARN, attempt_tone};
 use crate::config::Endpoint;
 use crate::status::{
-    AttemptMark, AttemptResult, HeartbeatStatus, Outage, ReconnectResult, WriteMark, Writer,
-    name_of,
+    AttemptMark, HeartbeatStatus, Outage, ReconnectResult, WriteMark, Writer, name_of,
 };
 use crate::text::clipped;
 
@@ -61,16 +60,7 @@ fn tenths(coordinate: f64) -> f64 {
     (coordinate * 10.0).round() / 10.0
 }
 
-pub fn tone(result: AttemptResult) -> Tone {
-    match result {
-        AttemptResult::Renewed => "own",
-        AttemptResult::Read | AttemptResult::Conflict | AttemptResult::Withdrawn => PLAIN,
-        AttemptResult::Throttled | AttemptResult::Unanswered => WARN,
-        AttemptResult::Missing | AttemptResult::Refused | AttemptResult::Failed => BAD,
-    }
-}
-
-pub fn draw(heartbeat: &HeartbeatStatus, now: Timestamp) -> Html {
+pub fn draw(heartbeat: &HeartbeatStatus, now: Timestamp) -> Markup {
     let scale = Scale::of(heartbeat, now);
     let attempts = heartbeat.timeline.attempts.iter();
     let attempts: Vec<_> = attempts
@@ -79,45 +69,44 @@ pub fn draw(heartbeat: &HeartbeatStatus, now: Timestamp) -> Html {
     // A server that has left the cluster keeps its lane while it has attempts to show.
     let known = heartbeat.paths.iter().map(|path| &path.address);
     let paths = BTreeSet::from_iter(known.chain(attempts.iter().map(|attempt| &attempt.path)));
-    let lanes = paths.iter().enumerate().map(|(index, path)| {
-        let top = FIRST_LANE + LANE * index as f64;
-        let known = heartbeat.paths.iter().find(|it| it.address == **path);
-        let in_flight = known.map(|it| it.in_flight).filter(|count| *count > 0);
-        // An attempt gets its bar only when it has ended.
-        let note = in_flight.map(|count| {
-            html!(
-                "<text class='label flying' x='{}' y='{}'>{} in flight</text>",
-                WIDTH,
-                top + 11.0,
-                count
-            )
-        });
-        Html::from_iter([lane(&scale, top, path, &attempts)].into_iter().chain(note))
-    });
-    let below_paths = FIRST_LANE + LANE * paths.len() as f64;
-    let steps = steps(&scale, below_paths, heartbeat, now);
-    let bottom = below_paths + if steps.is_some() { LANE } else { 0.0 };
-    html!(
-        "<svg viewBox='0 0 {} {}' role='img' \
-         aria-label='The age of the Lease over time, and the attempts on each path'>{}{}{}</svg>\
-         <p class='legend'><span class='key area own'>Lease age</span>\
-         <span class='key dashes plain'>since the kubelet renewed</span>\
-         <span class='key dot plain'>kubelet wrote</span><span class='key dot own'>Holdfast wrote</span>\
-         <span class='gap'>Attempts:</span><span class='key own'>renewed</span>\
-         <span class='key plain'>read or conflict</span><span class='key warn'>unanswered or throttled</span>\
-         <span class='key bad'>failed</span></p>\
-         <p class='legend'><span class='gap'>In an outage:</span>\
-         <span class='key dot good'>reconnect freed the kubelet</span>\
-         <span class='key dot warn'>reconnect did not</span><span class='key dot bad'>taint</span></p>",
-        WIDTH,
-        bottom + 20.0,
-        time_axis(&scale, now, bottom),
-        Html::from_iter(lanes.chain(steps)),
-        ages(&scale, heartbeat),
-    )
+    let lane_top = |index: usize| FIRST_LANE + LANE * index as f64;
+    let outages = outage_lane(&scale, lane_top(paths.len()), heartbeat, now);
+    let bottom = lane_top(paths.len() + usize::from(outages.is_some()));
+    html! {
+        svg viewBox={ "0 0 " (WIDTH) " " (bottom + 20.0) } role="img"
+            aria-label="The age of the Lease over time, and the attempts on each path" {
+            (time_axis(&scale, now, bottom))
+            @for (index, path) in paths.into_iter().enumerate() {
+                (lane(&scale, lane_top(index), path, &attempts))
+                // An attempt gets its bar only when it has ended.
+                @if let Some(it) = heartbeat.paths.iter().find(|it| it.address == *path && it.in_flight > 0) {
+                    text.label.flying x=(WIDTH) y=(lane_top(index) + 11.0) { (it.in_flight) " in flight" }
+                }
+            }
+            (outages.unwrap_or_default())
+            (ages(&scale, heartbeat))
+        }
+        p.legend {
+            span.key.area.own { "Lease age" }
+            span.key.dashes.plain { "since the kubelet renewed" }
+            span.key.dot.plain { "kubelet wrote" }
+            span.key.dot.own { "Holdfast wrote" }
+            span.gap { "Attempts:" }
+            span.key.own { "renewed" }
+            span.key.plain { "read or conflict" }
+            span.key.warn { "unanswered or throttled" }
+            span.key.bad { "failed" }
+        }
+        p.legend {
+            span.gap { "In an outage:" }
+            span.key.dot.good { "reconnect freed the kubelet" }
+            span.key.dot.warn { "reconnect did not" }
+            span.key.dot.bad { "taint" }
+        }
+    }
 }
 
-fn time_axis(scale: &Scale, now: Timestamp, bottom: f64) -> Html {
+fn time_axis(scale: &Scale, now: Timestamp, bottom: f64) -> Markup {
     let step = (scale.window / 80.0).ceil() * 10.0;
     let step = [10.0, 20.0, 30.0, 60.0, 120.0, 300.0]
         .into_iter()
@@ -125,57 +114,37 @@ fn time_axis(scale: &Scale, now: Timestamp, bottom: f64) -> Html {
         .unwrap_or(step);
     let latest = (now.as_millisecond() as f64 / 1e3).rem_euclid(step);
     let ticks = (0..).map(|index| latest + step * f64::from(index));
-    let tick = |ago: f64| {
-        let time = now.checked_sub(SignedDuration::from_secs_f64(ago - 0.5));
-        html!(
-            "<path class='grid' d='M{0} {1}V{2}'/><text x='{0}' y='{3}' text-anchor='middle'>{4}</text>",
-            scale.x(ago),
-            TOP,
-            bottom,
-            bottom + 15.0,
-            time.unwrap_or(now).strftime("%T"),
-        )
-    };
-    let shown = ticks.take_while(|ago| *ago < scale.window);
-    shown.map(tick).collect()
+    html! {
+        @for ago in ticks.take_while(|ago| *ago < scale.window) {
+            @let time = now.checked_sub(SignedDuration::from_secs_f64(ago - 0.5)).unwrap_or(now);
+            path.grid d={ "M" (scale.x(ago)) " " (TOP) "V" (bottom) } {}
+            text x=(scale.x(ago)) y=(bottom + 15.0) text-anchor="middle" { (time.strftime("%T")) }
+        }
+    }
 }
 
-fn ages(scale: &Scale, heartbeat: &HeartbeatStatus) -> Html {
+fn ages(scale: &Scale, heartbeat: &HeartbeatStatus) -> Markup {
     let writes = &heartbeat.timeline.writes;
+    let by_kubelet = writes.iter().filter(|it| it.writer == Writer::Kubelet);
     let grace = heartbeat.timing.grace_period_seconds;
-    let dot = |write: &WriteMark| {
-        let tone = match write.writer {
-            Writer::Kubelet => PLAIN,
-            Writer::Holdfast => "own",
-        };
-        html!(
-            "<circle class='{}' cx='{}' cy='{}' r='3.5'><title>{} wrote, {} ago</title></circle>",
-            tone,
-            scale.x(write.seconds_ago.0),
-            BASE,
-            write.writer,
-            write.seconds_ago
-        )
-    };
-    let in_view = |write: &&WriteMark| write.seconds_ago.0 <= scale.window;
-    let by_kubelet = |write: &&WriteMark| write.writer == Writer::Kubelet;
-    html!(
-        "<clipPath id='plot'><path d='M{0} {1}H{2}V{3}H{0}z'/></clipPath>\
-         <g clip-path='url(#plot)'><path class='alone' d='{4}'/><path class='age' d='{5}V{3}'/></g>\
-         <path class='grace' d='M{0} {6}H{2}'/><path class='axis' d='M{0} {3}H{2}'/>\
-         <text class='label limit' x='{7}' y='{6}'>NotReady at {8}</text>\
-         <text class='label' x='{7}' y='{3}'>renewed</text>{9}",
-        LEFT,
-        TOP,
-        RIGHT,
-        BASE,
-        sawtooth(scale, writes.iter().filter(by_kubelet)),
-        sawtooth(scale, writes.iter()),
-        scale.y(grace.0),
-        LEFT - 10.0,
-        grace,
-        Html::from_iter(writes.iter().filter(in_view).map(dot)),
-    )
+    let limit = scale.y(grace.0);
+    html! {
+        clipPath #plot { path d=(format!("M{LEFT} {TOP}H{RIGHT}V{BASE}H{LEFT}z")) {} }
+        g clip-path="url(#plot)" {
+            path.alone d=(sawtooth(scale, by_kubelet)) {}
+            path.age d={ (sawtooth(scale, writes.iter())) "V" (BASE) } {}
+        }
+        path.grace d=(format!("M{LEFT} {limit}H{RIGHT}")) {}
+        path.axis d=(format!("M{LEFT} {BASE}H{RIGHT}")) {}
+        text.label.limit x=(LEFT - 10.0) y=(limit) { "NotReady at " (grace) }
+        text.label x=(LEFT - 10.0) y=(BASE) { "renewed" }
+        @for write in writes.iter().filter(|it| it.seconds_ago.0 <= scale.window) {
+            @let tone = if write.writer == Writer::Kubelet { PLAIN } else { OWN };
+            circle.(tone) cx=(scale.x(write.seconds_ago.0)) cy=(BASE) r="3.5" {
+                title { (write.writer) " wrote, " (write.seconds_ago) " ago" }
+            }
+        }
+    }
 }
 
 /// An age that each write sets back to zero, as path data.
@@ -192,7 +161,7 @@ fn sawtooth<'a>(scale: &Scale, writes: impl Iterator<Item = &'a WriteMark>) -> S
     path
 }
 
-fn lane(scale: &Scale, top: f64, path: &Endpoint, attempts: &[&AttemptMark]) -> Html {
+fn lane(scale: &Scale, top: f64, path: &Endpoint, attempts: &[&AttemptMark]) -> Markup {
     let mut own: Vec<_> = attempts.iter().filter(|it| it.path == *path).collect();
     own.sort_by(|a, b| b.sent_seconds_ago.0.total_cmp(&a.sent_seconds_ago.0));
     let mut taken_until = [0.0; ROWS_IN_LANE];
@@ -203,81 +172,52 @@ fn lane(scale: &Scale, top: f64, path: &Endpoint, attempts: &[&AttemptMark]) -> 
         let free = taken_until.iter().position(|end| *end < start);
         let row = free.unwrap_or(index % ROWS_IN_LANE);
         taken_until[row] = start + width;
-        html!(
-            "<rect class='{}' x='{}' y='{}' width='{}' height='6' rx='1.5'>\
-             <title>{}, sent {} ago: {} after {}</title></rect>",
-            tone(attempt.result),
-            start,
-            top + [8.0, 1.0, 15.0][row],
-            width,
-            name_of(attempt.request),
-            sent,
-            name_of(attempt.result),
-            took
-        )
+        html! {
+            rect.(attempt_tone(attempt.result)) x=(start) y=(top + [8.0, 1.0, 15.0][row]) width=(width) height="6" rx="1.5" {
+                title {
+                    (name_of(attempt.request)) ", sent " (sent) " ago: "
+                    (name_of(attempt.result)) " after " (took)
+                }
+            }
+        }
     });
-    Html::from_iter([lane_frame(top, &path.to_string())].into_iter().chain(bars))
+    html! { (lane_frame(top, &path.to_string())) @for bar in bars { (bar) } }
 }
 
-fn lane_frame(top: f64, label: &str) -> Html {
-    html!(
-        "<rect class='lane' x='{}' y='{}' width='{}' height='22' rx='3'/>\
-         <text class='label path' x='{}' y='{}'>{}<title>{}</title></text>",
-        LEFT,
-        top,
-        RIGHT - LEFT,
-        LEFT - 10.0,
-        top + 11.0,
-        clipped(label, 18),
-        label,
-    )
+fn lane_frame(top: f64, label: &str) -> Markup {
+    html! {
+        rect.lane x=(LEFT) y=(top) width=(RIGHT - LEFT) height="22" rx="3" {}
+        text.label.path x=(LEFT - 10.0) y=(top + 11.0) { (clipped(label, 18)) title { (label) } }
+    }
 }
 
-/// A lane for the outages in view, each with its cause, its reconnects and its taint.
-fn steps(scale: &Scale, top: f64, heartbeat: &HeartbeatStatus, now: Timestamp) -> Option<Html> {
-    let x = |time| scale.x(now.duration_since(time).as_secs_f64());
-    let mark = |time, tone: Tone, title: String| {
-        let shown = (x(time) >= LEFT).then(|| {
-            html!(
-                "<circle class='{}' cx='{}' cy='{}' r='5'><title>{}</title></circle>",
-                tone,
-                x(time),
-                top + 11.0,
-                title
-            )
-        });
-        Html::from_iter(shown)
+/// The outages in view, each with its cause, its reconnects and its taint.
+fn outage_lane(
+    scale: &Scale,
+    top: f64,
+    heartbeat: &HeartbeatStatus,
+    now: Timestamp,
+) -> Option<Markup> {
+    let mark = |time, tone: Tone, title: &str| {
+        let x = scale.x(now.duration_since(time).as_secs_f64());
+        html! { @if x >= LEFT { circle.(tone) cx=(x) cy=(top + 11.0) r="5" { title { (title) } } } }
+    };
+    let tone = |result| match result {
+        ReconnectResult::Freed => GOOD,
+        ReconnectResult::Pending | ReconnectResult::WouldHaveClosed => PLAIN,
+        ReconnectResult::StillSilent | ReconnectResult::NothingClosed => WARN,
     };
     let draw = |outage: &Outage| {
         let ago = now.duration_since(outage.started).as_secs_f64();
-        let (start, end) = (
-            scale.x(ago).max(LEFT),
-            scale.x(ago - outage.kubelet_silent_seconds.0),
-        );
-        let span = html!(
-            "<rect class='warn span' x='{}' y='{}' width='{}' height='22' rx='3'><title>{}</title></rect>",
-            start,
-            top,
-            tenths(end - start),
-            outage.to_string()
-        );
-        let reconnects = outage.reconnects.iter().map(|it| {
-            let tone = match it.result {
-                ReconnectResult::Freed => GOOD,
-                ReconnectResult::Pending | ReconnectResult::WouldHaveClosed => PLAIN,
-                ReconnectResult::StillSilent | ReconnectResult::NothingClosed => WARN,
-            };
-            mark(it.at, tone, it.to_string())
-        });
-        let taint = (outage.tainted_at).map(|at| mark(at, BAD, "tainted the node".into()));
-        (end > LEFT).then(|| Html::from_iter([span].into_iter().chain(reconnects).chain(taint)))
+        let start = scale.x(ago).max(LEFT);
+        let end = scale.x(ago - outage.kubelet_silent_seconds.0);
+        (end > LEFT).then(|| html! {
+            rect.warn.span x=(start) y=(top) width=(tenths(end - start)) height="22" rx="3" { title { (outage) } }
+            @for it in &outage.reconnects { (mark(it.at, tone(it.result), &it.to_string())) }
+            @if let Some(at) = outage.tainted_at { (mark(at, BAD, "tainted the node")) }
+        })
     };
     let all = heartbeat.outages.iter().chain(&heartbeat.ongoing_outage);
     let shown: Vec<_> = all.filter_map(draw).collect();
-    (!shown.is_empty()).then(|| {
-        [lane_frame(top, "outages")]
-            .into_iter()
-            .chain(shown)
-            .collect()
-    })
+    (!shown.is_empty()).then(|| html! { (lane_frame(top, "outages")) @for it in shown { (it) } })
 }

@@ -1,0 +1,38 @@
+//! The drain's progress, and what each pod waits for.
+
+use maud::{Markup, html};
+
+use super::widgets::{BAD, GOOD, OWN, PLAIN, WARN, badge, bar, table};
+use crate::drain::{DrainPhase, DrainStatus};
+use crate::status::name_of;
+
+pub fn progress(drain: &DrainStatus) -> Markup {
+    let tone = match drain.phase {
+        DrainPhase::Failed => BAD,
+        _ if drain.blocked => WARN,
+        DrainPhase::Done => GOOD,
+        _ => OWN,
+    };
+    let total = drain.moved.saturating_add(drain.remaining);
+    let pods = html! {
+        @for pod in &drain.pods {
+            @let tone = if pod.blocked { WARN } else if pod.holds_slot { OWN } else { PLAIN };
+            tr {
+                td { code { (pod.pod) } }
+                td { (badge(tone, &name_of(pod.phase))) }
+                td { @if pod.holds_slot { "held" } }
+                td { (pod.waiting_for) }
+            }
+        }
+    };
+    html! {
+        p { (badge(tone, &name_of(drain.phase))) " " (drain.message) }
+        p.aside {
+            (bar(tone, drain.moved.into(), total.into()))
+            (drain.moved) " of " (total) " pods moved, " (drain.staying) " stay · "
+            (drain.slots.held) " of " (drain.slots.allowed) " slots held · request " (drain.request)
+        }
+        @for warning in &drain.warnings { p.notice.warn { (warning) } }
+        @if !drain.pods.is_empty() { (table(&["Pod", "Phase", "Slot", "Waits for"], pods)) }
+    }
+}
