@@ -9,6 +9,7 @@ pub mod doctor;
 pub mod drain;
 pub mod heartbeat;
 pub mod k8s;
+mod keys;
 pub mod retry;
 pub mod status;
 pub mod text;

@@ -39,6 +39,24 @@ impl FailureClass {
     }
 }
 
+/// A failed call or connection, as the heartbeat takes it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Failure {
+    pub class: FailureClass,
+    pub retry_after: Option<Duration>,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn try_again(message: impl Into<String>) -> Self {
+        Self {
+            class: FailureClass::TryAgain,
+            retry_after: None,
+            message: message.into(),
+        }
+    }
+}
+
 /// Doubling waits with jitter, for every call but the heartbeat's renewals.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Backoff {

@@ -14,7 +14,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::Client;
 use serde_json::{Value, json};
 
-use super::in_time;
+use super::request::in_time;
 use crate::api::reply::{accepted, no_reply};
 use crate::api::{Refusal, describe};
 use crate::clock;

@@ -6,32 +6,26 @@ mod access;
 mod node;
 mod outage;
 mod paths;
+mod request;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::Context;
 use futures::StreamExt;
 use holdfast_common::config::{Config, Endpoint};
 use holdfast_common::doctor::{Finding, judge_grace};
-use holdfast_common::time::Span;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::api::{ListParams, WatchParams};
 use kube::{Client, Resource};
 use serde::de::DeserializeOwned;
-use tokio::sync::watch;
 
+use self::request::{REQUEST_TIMEOUT, in_time};
+use crate::api::CredentialSource;
 use crate::api::watch::Watched;
-use crate::api::{Connections, CredentialSource, routed_client};
 use crate::cluster;
 use crate::objects::Objects;
 use crate::run::Place;
-
-/// For each request. It is run in outages too, and must end in them.
-const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Prints each finding as it comes.
 #[derive(Default)]
@@ -96,22 +90,6 @@ pub async fn run(place: Place) -> anyhow::Result<ExitCode> {
     })
 }
 
-fn client_on(path: &Endpoint, credentials: &CredentialSource, config: &Config) -> Client {
-    let (_, config) = watch::channel(Arc::new(config.clone()));
-    let (_, route) = watch::channel(path.clone());
-    let connections = Connections::new(credentials.clone(), config, 1);
-    routed_client(connections, route, "default")
-}
-
-async fn in_time<T, E: Into<anyhow::Error>>(
-    call: impl Future<Output = Result<T, E>>,
-) -> anyhow::Result<T> {
-    let answer = tokio::time::timeout(PATIENCE, call).await.ok();
-    answer
-        .with_context(|| format!("no answer in {}", Span(PATIENCE)))?
-        .map_err(Into::into)
-}
-
 /// By a watch, which is the only right that the heartbeat has on these.
 async fn first_state<K>(objects: Objects<K>, name: &str) -> Option<K>
 where
@@ -127,7 +105,7 @@ where
             }
         }
     };
-    tokio::time::timeout(PATIENCE, first).await.ok()?
+    tokio::time::timeout(REQUEST_TIMEOUT, first).await.ok()?
 }
 
 async fn discover(client: &Client, config: &Config) -> Vec<Endpoint> {
@@ -152,7 +130,7 @@ async fn grace_period(client: &Client, config: &Config) -> Finding {
         let words = containers.flat_map(|it| it.command.into_iter().chain(it.args).flatten());
         words.collect::<Vec<_>>().join(" ")
     };
-    let cluster = tokio::time::timeout(PATIENCE, cluster::survey(client)).await;
+    let cluster = tokio::time::timeout(REQUEST_TIMEOUT, cluster::survey(client)).await;
     let command_lines: Vec<_> = pods.map(command_line).collect();
     judge_grace(config, cluster.unwrap_or_default(), &command_lines)
 }

@@ -10,7 +10,7 @@ use holdfast_common::doctor::Finding;
 use holdfast_common::heartbeat::HEALTH_CHECK_TIMEOUT;
 use holdfast_common::status::Status;
 
-use super::PATIENCE;
+use super::request::REQUEST_TIMEOUT;
 use crate::files;
 use crate::plain_http::PlainHttp;
 
@@ -35,7 +35,7 @@ pub fn config(path: Option<&Path>) -> (ConfigFile, Finding) {
 pub async fn agent(address: SocketAddr) -> (Option<Status>, Finding) {
     let fetch = async {
         let url = format!("http://{address}/status").parse()?;
-        let body = PlainHttp::default().get(url, PATIENCE).await?;
+        let body = PlainHttp::default().get(url, REQUEST_TIMEOUT).await?;
         anyhow::Ok(serde_json::from_slice::<Status>(&body)?)
     };
     let status = match fetch.await {

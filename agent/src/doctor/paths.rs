@@ -10,7 +10,7 @@ use holdfast_common::time::Span;
 use kube::Client;
 use kube::client::Body;
 
-use super::{client_on, in_time};
+use super::request::{client_on, in_time};
 use crate::api::reply::accepted;
 use crate::api::{CredentialSource, Refusal, describe};
 use crate::heartbeat::lease_api::NODE_LEASES;

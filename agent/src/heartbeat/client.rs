@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::Context;
 use holdfast_common::heartbeat::Event;
-use holdfast_common::time::Uptime;
 use http::{Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -20,13 +19,6 @@ use crate::clock;
 /// Servers and proxies allow 100 streams or more. The rest are kept for the Lease and the jobs.
 pub const MAX_CALLS: usize = 64;
 const DOUBT_AFTER: Duration = Duration::from_secs(5);
-
-#[derive(Clone)]
-pub struct SharedRoute {
-    pub connection: Connection,
-    /// The end of the path's `Retry-After`.
-    pub held_until: Uptime,
-}
 
 impl Handle {
     /// A call waits until there is a route, and makes the heartbeat check that route if it fails

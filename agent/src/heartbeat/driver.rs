@@ -12,20 +12,33 @@ use holdfast_common::config::{Config, Endpoint};
 use holdfast_common::heartbeat::{
     Action, AttemptId, Event, Failure, HEALTH_CHECK_TIMEOUT, Heartbeat, Memory, Notice, Route,
 };
+use holdfast_common::time::Uptime;
 use kube::client::Body;
 use tokio::sync::{mpsc, watch};
 
-use super::client::SharedRoute;
 use super::jobs::{Jobs, Run};
 use super::lease_api;
 use crate::api::{Connection, Dialer};
+use crate::clock;
 use crate::plain_http::PlainHttp;
-use crate::{clock, reconnect};
 
 /// What other threads tell the driver.
 pub enum Message {
     Event(Event),
     JobEnded(Run, Option<Failure>),
+}
+
+#[derive(Clone)]
+pub struct SharedRoute {
+    pub connection: Connection,
+    /// The end of the path's `Retry-After`.
+    pub held_until: Uptime,
+}
+
+#[derive(Clone, Copy)]
+pub struct ReconnectRequest {
+    pub at: Uptime,
+    pub dry_run: bool,
 }
 
 /// None of these ever makes the sender wait for a reader.
@@ -36,7 +49,7 @@ pub struct Outlets {
     pub route_path: watch::Sender<Endpoint>,
     pub notices: mpsc::Sender<Notice>,
     pub jobs: Jobs,
-    pub reconnect: watch::Sender<Option<reconnect::Order>>,
+    pub reconnect: watch::Sender<Option<ReconnectRequest>>,
 }
 
 /// In the order in which they are heard. A reply that came with a GOAWAY precedes the connection's
@@ -162,7 +175,7 @@ impl Driver {
             Action::Stop(job) => self.outlets.jobs.stop(job),
             Action::ReconnectKubelet { dry_run } => {
                 let at = clock::uptime();
-                (self.outlets.reconnect).send_replace(Some(reconnect::Order { at, dry_run }));
+                (self.outlets.reconnect).send_replace(Some(ReconnectRequest { at, dry_run }));
             }
             Action::Remember(memory) => drop(self.outlets.memory.send_replace(Some(*memory))),
             Action::Report(notice) => drop(self.outlets.notices.try_send(notice)),

@@ -1,14 +1,9 @@
 //! Hands the machine's jobs to the tasks that run them, which may log and so are on another thread.
 
 use std::collections::BTreeMap;
-use std::future::pending;
 
 use holdfast_common::client::Job;
-use holdfast_common::k8s::ApiError;
 use tokio::sync::watch;
-
-use super::Handle;
-use super::driver::Message;
 
 /// One start of a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,34 +47,6 @@ impl Jobs {
     /// Returns false if that run has been stopped or replaced already.
     pub fn finish(&mut self, run: Run) -> bool {
         self.wanted[&run.job].send_if_modified(|wanted| wanted.take_if(|it| *it == run).is_some())
-    }
-}
-
-impl Handle {
-    /// Makes `request` each time that the machine starts `job`, and drops it when that is stopped.
-    pub(crate) async fn serve_job<F>(&self, job: Job, mut request: impl FnMut() -> F)
-    where
-        F: Future<Output = Result<(), ApiError>>,
-    {
-        let mut wanted = self.wanted_runs[&job].clone();
-        loop {
-            let run = *wanted.borrow_and_update();
-            let work = async {
-                if let Some(run) = run {
-                    let failure = request().await.err().map(Into::into);
-                    let _ = self.inbox.send(Message::JobEnded(run, failure));
-                }
-                pending().await
-            };
-            let changed = tokio::select! {
-                biased;
-                changed = wanted.changed() => changed,
-                never = work => never,
-            };
-            if changed.is_err() {
-                return;
-            }
-        }
     }
 }
 

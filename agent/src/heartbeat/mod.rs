@@ -5,48 +5,30 @@
 
 mod client;
 mod driver;
+mod handle;
 mod jobs;
 pub mod lease_api;
 mod notices;
 mod outage_events;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use holdfast_common::config::Config;
-use holdfast_common::heartbeat::{Event, Heartbeat, Memory, Notice};
+use holdfast_common::heartbeat::{Heartbeat, Notice};
 use holdfast_common::time::BootId;
 use tokio::sync::{Semaphore, mpsc, watch};
 
-use self::client::{MAX_CALLS, SharedRoute};
-use self::driver::{Driver, Message, Outlets};
-use self::jobs::{Jobs, WantedRuns};
+use self::client::MAX_CALLS;
+pub(crate) use self::driver::ReconnectRequest;
+use self::driver::{Driver, Outlets};
+pub use self::handle::Handle;
+use self::jobs::Jobs;
 pub use self::notices::pass_on_notices;
-use crate::api::{CredentialSource, Dialer, Route};
-use crate::store::{Record, Store};
-use crate::{clock, reconnect};
+use crate::api::{CredentialSource, Dialer};
+use crate::clock;
 
-/// Longer than any hitch on a busy node, and far shorter than the grace period.
-const STUCK_AFTER: Duration = Duration::from_secs(10);
 /// With HTTP/1.1, enough that a drain's parallel calls do not each cost a handshake.
 const MAX_IDLE_SOCKETS: usize = 4;
-
-impl Record for Memory {
-    const KEY: &'static str = "heartbeat";
-    const VERSION: u32 = 1;
-}
-
-#[derive(Clone)]
-pub struct Handle {
-    inbox: mpsc::UnboundedSender<Message>,
-    published: watch::Receiver<Arc<Heartbeat>>,
-    memory: watch::Receiver<Option<Memory>>,
-    wanted_runs: Arc<WantedRuns>,
-    shared_route: watch::Receiver<Option<SharedRoute>>,
-    calls: Arc<Semaphore>,
-    pub(crate) reconnect_orders: watch::Receiver<Option<reconnect::Order>>,
-    pub route: Route,
-}
 
 pub fn start(
     node_name: &str,
@@ -92,48 +74,4 @@ pub fn start(
         .name("heartbeat".into())
         .spawn(move || runtime.block_on(driver.run(messages)))?;
     Ok((handle, notice_queue))
-}
-
-impl Handle {
-    pub fn tell(&self, event: Event) {
-        // `ended` reports a heartbeat that has gone.
-        let _ = self.inbox.send(Message::Event(event));
-    }
-
-    /// A copy of the state machine as of its last step.
-    pub fn snapshot(&self) -> Arc<Heartbeat> {
-        self.published.borrow().clone()
-    }
-
-    /// How long the fleet needs for one request each, at `per_second` in all.
-    pub fn fleet_spread(&self, per_second: u32) -> Duration {
-        Duration::from_secs(self.snapshot().cluster().nodes.unwrap_or_default().into()) / per_second
-    }
-
-    pub fn is_stuck(&self) -> bool {
-        self.snapshot()
-            .next_wake()
-            .is_some_and(|wake| clock::uptime().since(wake) > STUCK_AFTER)
-    }
-
-    /// Returns only if the heartbeat's thread has panicked.
-    pub async fn ended(&self) {
-        self.inbox.closed().await;
-    }
-
-    /// Hands over what the store holds, and then stores each change.
-    pub async fn keep_memory(mut self, store: Store) {
-        self.tell(Event::Recalled(Box::new(
-            store.load().await.unwrap_or_default(),
-        )));
-        while self.memory.changed().await.is_ok() {
-            let memory = self.memory.borrow_and_update().clone();
-            if let Some(memory) = memory {
-                // The store reports its own trouble.
-                let _ = store.save(&memory).await;
-            }
-            // Each 429 changes the memory. One write a second is enough.
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
-    }
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, anyhow, ensure};
-use rustix::thread::CapabilitySet;
+use rustix::thread::{CapabilitySet, capabilities};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 
@@ -34,8 +34,20 @@ pub struct Helper {
     has_probed: bool,
 }
 
+/// Starts the helper with `CAP_NET_ADMIN`, or says why not, and drops the agent's capabilities.
+/// Fails only if they cannot be dropped.
+pub fn hand_over_capability() -> anyhow::Result<Result<Helper, String>> {
+    let held = capabilities(None).context("cannot read the capabilities")?;
+    let helper = match held.permitted.contains(CapabilitySet::NET_ADMIN) {
+        true => Helper::start().map_err(|error| format!("cannot start the helper: {error}")),
+        false => Err("the agent was started without CAP_NET_ADMIN".into()),
+    };
+    privilege::keep_only(CapabilitySet::empty()).context("cannot drop the capabilities")?;
+    Ok(helper)
+}
+
 impl Helper {
-    pub(super) fn start() -> io::Result<Self> {
+    fn start() -> io::Result<Self> {
         let mut process = Command::new(env::current_exe()?)
             .arg(COMMAND)
             .env_clear()

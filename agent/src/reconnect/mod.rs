@@ -14,24 +14,18 @@ use std::time::Duration;
 use anyhow::ensure;
 use holdfast_common::config::{Config, Endpoint};
 use holdfast_common::heartbeat::Event;
-use holdfast_common::time::Uptime;
 use tokio::sync::watch;
 
 pub use self::find::find;
-pub use self::helper::{COMMAND as HELPER_COMMAND, Helper, run as run_helper};
-pub use self::privilege::hand_over_capability;
+pub use self::helper::{
+    COMMAND as HELPER_COMMAND, Helper, hand_over_capability, run as run_helper,
+};
 use crate::api::CredentialSource;
 use crate::clock;
-use crate::heartbeat::Handle;
+use crate::heartbeat::{Handle, ReconnectRequest};
 
 /// After this, the renewal that allowed an order no longer shows that a server works.
 const ORDER_HOLDS_FOR: Duration = Duration::from_secs(3);
-
-#[derive(Clone, Copy)]
-pub struct Order {
-    pub at: Uptime,
-    pub dry_run: bool,
-}
 
 /// Returns once there is no helper. The agent has no capability left to start another.
 pub async fn serve(
@@ -78,7 +72,7 @@ async fn take_orders(
 }
 
 async fn carry_out(
-    order: Order,
+    order: ReconnectRequest,
     helper: &mut Helper,
     heartbeat: &Handle,
     credentials: &CredentialSource,

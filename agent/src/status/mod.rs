@@ -4,46 +4,9 @@ pub mod cli;
 mod metrics;
 mod routes;
 mod server;
-
-use holdfast_common::drain::DrainStatus;
-use holdfast_common::status::Status;
-use holdfast_common::time::Uptime;
-use tokio::sync::watch;
+mod sources;
 
 pub use self::metrics::Metrics;
 pub use self::server::serve;
 pub(crate) use self::server::{serve_on, serve_once_free};
-use crate::api::CredentialSource;
-use crate::config::Settings;
-use crate::store::Store;
-use crate::{clock, heartbeat};
-
-/// Published copies only, so that a reader can hold up nothing and needs no API server.
-pub struct Sources {
-    pub node_name: String,
-    pub started_at: Uptime,
-    pub heartbeat: heartbeat::Handle,
-    pub drain: watch::Receiver<Option<DrainStatus>>,
-    pub settings: Settings,
-    pub store: Store,
-    pub credentials: CredentialSource,
-    pub metrics: Metrics,
-}
-
-impl Sources {
-    fn status(&self) -> Status {
-        let heartbeat = self.heartbeat.snapshot();
-        let now = clock::now();
-        Status {
-            node: self.node_name.clone(),
-            version: env!("CARGO_PKG_VERSION").into(),
-            time: now.wall,
-            running_seconds: now.uptime.since(self.started_at).into(),
-            heartbeat: heartbeat.status(now),
-            drain: self.drain.borrow().clone(),
-            config: self.settings.status(),
-            store: self.store.status(),
-            credentials_error: self.credentials.error(),
-        }
-    }
-}
+pub use self::sources::Sources;

@@ -2,16 +2,16 @@
 //!
 //! [`crate::heartbeat::Heartbeat`] applies them, since only its Lease shows which server works.
 
+mod connection_id;
 pub(crate) mod jobs;
 pub(crate) mod limiter;
+pub(crate) mod path_status;
 pub(crate) mod paths;
 mod reopen;
 mod retry_after;
 pub(crate) mod round_trip;
 
+pub use self::connection_id::ConnectionId;
 pub use self::jobs::Job;
 pub use self::reopen::Reopen;
 pub use self::retry_after::retry_after;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ConnectionId(pub u64);

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::path_status::{AttemptResult, LastAttempt, PathSource, PathStatus, RequestKind};
 use crate::config::{ApiConfig, Endpoint};
 use crate::retry::Backoff;
-use crate::status::{AttemptResult, LastAttempt, PathSource, PathStatus, RequestKind};
 use crate::time::Uptime;
 
 /// After this a path that failed ranks as before, so that a fleet spreads out once more.

@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Config, ConfigFile, Labels};
-use crate::status::ConfigStatus;
 
 /// The store's `config` record, whose field names are fixed. With it an agent starts although the
 /// file is invalid, and picks its override while the API is unreachable.
@@ -12,6 +11,21 @@ pub struct LastGood {
     pub text: String,
     /// Only those that the overrides look at.
     pub labels: Option<Labels>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ConfigStatus {
+    pub file: Option<String>,
+    /// The settings that this node runs with, as the config file would spell them. Left untyped so
+    /// that any release of `holdfast status` can read any agent's.
+    pub in_force: serde_json::Value,
+    /// The name of the override that applies to this node.
+    pub r#override: Option<String>,
+    /// Why the file on disk is not in force.
+    pub refused: Option<String>,
+    /// Keys whose new values wait for a restart.
+    pub needs_restart: Vec<String>,
 }
 
 #[derive(Clone, Debug)]

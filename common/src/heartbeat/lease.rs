@@ -8,9 +8,6 @@ use serde::{Deserialize, Serialize};
 use crate::status::Writer;
 use crate::time::{BootId, Now, Uptime};
 
-/// Holds a [`Renewal`] as JSON.
-pub const RENEWAL_ANNOTATION: &str = "holdfast/renewal";
-
 /// The kubelet renews four times per Lease duration, which is 40 s unless it is told otherwise.
 pub const USUAL_KUBELET_PERIOD: Duration = Duration::from_secs(10);
 

@@ -16,7 +16,7 @@ mod pace;
 mod protocol;
 mod reconnects;
 mod record;
-mod report;
+mod reported;
 pub mod sockets;
 mod spacing;
 mod stretch;
@@ -26,10 +26,10 @@ mod watch;
 
 pub use self::cluster::Cluster;
 pub use self::gate::HEALTH_CHECK_TIMEOUT;
-pub use self::lease::{Lease, RENEWAL_ANNOTATION, Renewal};
+pub use self::lease::{Lease, Renewal};
 pub use self::machine::Heartbeat;
 pub use self::memory::Memory;
-pub use self::protocol::{
-    Action, AttemptId, COVERED_TAINT, Event, Failure, Notice, Outcome, Request, Route,
-};
+pub use self::protocol::{Action, AttemptId, Event, Notice, Outcome, Request, Route};
 pub use crate::client::limiter::{Allowance, FLEET_REQUESTS_PER_SECOND};
+pub use crate::keys::{COVERED_TAINT, RENEWAL_ANNOTATION};
+pub use crate::retry::Failure;

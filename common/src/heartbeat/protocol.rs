@@ -7,12 +7,9 @@ use super::lease::{Lease, Renewal};
 use super::memory::Memory;
 use crate::client::{ConnectionId, Job};
 use crate::config::{ApiConfig, Endpoint, HeartbeatConfig};
-use crate::retry::FailureClass;
+use crate::retry::Failure;
 use crate::status::{NotRenewing, Outage, Pace, Readiness, Reconnect, Unprotected};
 use crate::time::{Seconds, Uptime};
-
-/// The key of the `NoSchedule` taint on a node that stays covered.
-pub const COVERED_TAINT: &str = "holdfast/covered";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AttemptId(pub u64);
@@ -54,7 +51,7 @@ pub enum Event {
         name: Endpoint,
         addresses: Vec<Endpoint>,
     },
-    /// Whether the Node has [`COVERED_TAINT`].
+    /// Whether the Node has [`super::COVERED_TAINT`].
     TaintSeen(bool),
     /// Whether sockets can be closed, or why not. Until they can, none is asked for.
     ReconnectProbed(Result<(), String>),
@@ -70,23 +67,6 @@ pub enum Outcome {
     Conflict,
     Missing,
     Failed(Failure),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Failure {
-    pub class: FailureClass,
-    pub retry_after: Option<Duration>,
-    pub message: String,
-}
-
-impl Failure {
-    pub fn try_again(message: impl Into<String>) -> Self {
-        Self {
-            class: FailureClass::TryAgain,
-            retry_after: None,
-            message: message.into(),
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -163,7 +143,7 @@ pub enum Notice {
     RenewalIgnored,
     /// A try has its result.
     Reconnect(Reconnect),
-    /// The Node has got [`COVERED_TAINT`], or lost it.
+    /// The Node has got [`super::COVERED_TAINT`], or lost it.
     Tainted(bool),
 }
 

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::protocol::Failure;
 use crate::client::Reopen;
+use crate::retry::Failure;
 use crate::time::Uptime;
 
 #[derive(Clone, Debug)]

@@ -3,8 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::heartbeat;
-use crate::retry::FailureClass;
+use crate::retry::{Failure, FailureClass};
 use crate::text::clipped;
 
 const MAX_MESSAGE_CHARS: usize = 300;
@@ -100,7 +99,7 @@ impl fmt::Display for ApiError {
     }
 }
 
-impl From<ApiError> for heartbeat::Failure {
+impl From<ApiError> for Failure {
     fn from(error: ApiError) -> Self {
         let message = clipped(&error.message, MAX_MESSAGE_CHARS);
         Self {

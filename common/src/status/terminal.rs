@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{ConnectionStatus, HeartbeatStatus, PathStatus, Status, name_of};
-use crate::heartbeat::{COVERED_TAINT, RENEWAL_ANNOTATION};
+use crate::keys::{COVERED_TAINT, RENEWAL_ANNOTATION};
 use crate::text::printable;
 
 /// Every value passes through here, so none can act on the terminal.

@@ -6,6 +6,8 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, oneshot};
 
+pub const CLOSED: &str = "the connection was closed";
+
 type Task = BoxFuture<'static, ()>;
 
 #[derive(Clone)]
@@ -43,7 +45,7 @@ impl Executor {
                 output = work => drop(done.send(output)),
             }
         });
-        output.await.ok().context(super::CLOSED)
+        output.await.ok().context(CLOSED)
     }
 }
 

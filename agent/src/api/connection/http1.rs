@@ -15,8 +15,8 @@ use kube::client::Body;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::dialer::{Socket, Target};
 use super::executor::Executor;
+use super::target::{Socket, Target};
 use crate::api::describe;
 
 /// Proxies close an idle socket after as little as 20 s. Closing first avoids the race with them.

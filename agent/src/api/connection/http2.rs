@@ -8,8 +8,8 @@ use hyper::client::conn::http2;
 use hyper_util::rt::TokioTimer;
 use kube::client::Body;
 
-use super::dialer::Socket;
 use super::executor::Executor;
+use super::target::Socket;
 
 /// Balancers cut a silent connection after as little as 20 s.
 const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(15);

@@ -7,8 +7,8 @@ use crate::client::{ConnectionId, Job};
 use crate::config::{Endpoint, HeartbeatConfig};
 use crate::heartbeat::attempts::Attempt;
 use crate::heartbeat::connection::{Connection, Liveness};
-use crate::heartbeat::protocol::{Action, Failure};
-use crate::retry::up_to;
+use crate::heartbeat::protocol::Action;
+use crate::retry::{Failure, up_to};
 use crate::status::{AttemptResult, RequestKind};
 use crate::time::{Span, Uptime};
 
@@ -25,7 +25,7 @@ impl Heartbeat {
         self.connections.iter().position(|it| it.id == id)
     }
 
-    pub(in crate::heartbeat) fn route_index(&self) -> Option<usize> {
+    pub(super) fn route_index(&self) -> Option<usize> {
         self.connections.iter().position(Connection::is_open)
     }
 

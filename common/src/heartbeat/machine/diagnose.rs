@@ -118,7 +118,7 @@ impl Heartbeat {
         actions.push(Action::Report(Notice::OutageEnded(outage)));
     }
 
-    pub(in crate::heartbeat) fn setting(&self, lease: &Tracked, now: Uptime) -> Setting {
+    pub(super) fn setting(&self, lease: &Tracked, now: Uptime) -> Setting {
         let began = lease.kubelet_heard_at().unwrap_or_default();
         let round = self.round.as_ref();
         Setting {

@@ -10,8 +10,8 @@ use crate::heartbeat::attempts::Attempt;
 use crate::heartbeat::lease::{Lease, Tracked};
 use crate::heartbeat::memory::Memory;
 use crate::heartbeat::pace::SLOW_WRITE;
-use crate::heartbeat::protocol::{Action, Event, Failure, Notice, Outcome};
-use crate::retry::FailureClass;
+use crate::heartbeat::protocol::{Action, Event, Notice, Outcome};
+use crate::retry::{Failure, FailureClass};
 use crate::status::{AttemptResult, RequestKind};
 use crate::time::{Now, Uptime};
 

@@ -6,6 +6,7 @@ mod diagnose;
 mod learn;
 mod pursue;
 mod reconnect;
+mod report;
 mod standby;
 mod taint;
 mod upkeep;
@@ -24,7 +25,7 @@ use super::memory::Memory;
 use super::pace::{Adaptation, Timing};
 use super::protocol::{Action, Event, Route};
 use super::reconnects::Reconnects;
-use super::report::Told;
+use super::reported::Told;
 use super::spacing::Round;
 use crate::client::ConnectionId;
 use crate::client::jobs::Jobs;
@@ -37,7 +38,7 @@ use crate::status::{NotRenewing, Readiness, RequestKind};
 use crate::time::{BootId, Now, Uptime};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Knowledge {
+enum Knowledge {
     /// Not read yet, or a conflict has shown what is known to be old.
     Outdated,
     Current,
@@ -47,40 +48,40 @@ pub(super) enum Knowledge {
 
 #[derive(Clone, Debug)]
 pub struct Heartbeat {
-    pub(super) config: HeartbeatConfig,
+    config: HeartbeatConfig,
     api: ApiConfig,
-    pub(super) cluster: Cluster,
+    cluster: Cluster,
     boot_id: BootId,
     rng: Rng,
 
-    pub(super) knowledge: Knowledge,
-    pub(super) lease: Option<Tracked>,
-    pub(super) node: Option<Readiness>,
-    pub(super) gate: Gate,
-    pub(super) paths: Paths,
+    knowledge: Knowledge,
+    lease: Option<Tracked>,
+    node: Option<Readiness>,
+    gate: Gate,
+    paths: Paths,
     adaptation: Adaptation,
     /// The last version before etcd went back to a backup. A server's cache may still serve it.
     void_version: Option<u64>,
 
-    pub(super) connections: Vec<Connection>,
+    connections: Vec<Connection>,
     dials: u64,
     /// The connection that was last dialled in calm, until it has proved itself.
     spare: Option<ConnectionId>,
     spare_turn: Option<Turn>,
     round_trip: RoundTrip,
-    pub(super) watch_trouble: Option<String>,
+    watch_trouble: Option<String>,
     jobs: Jobs,
     /// Until then, upkeep is limited to one watch on the Lease.
     upkeep_from: Uptime,
     /// When to read the Lease, only to find out whether the route works.
     check_route_at: Option<Uptime>,
-    pub(super) answered_at: Uptime,
+    answered_at: Uptime,
     /// How many attempts were refused in a row, and what the last was.
-    pub(super) refusals: Option<(u32, RequestKind)>,
+    refusals: Option<(u32, RequestKind)>,
 
-    pub(super) in_flight: InFlight,
+    in_flight: InFlight,
     spending: Spending,
-    pub(super) round: Option<Round>,
+    round: Option<Round>,
     /// While it may not renew, the agent reads the Lease now and then, in case the watch is dead.
     next_poll: Uptime,
     poll_backoff: Backoff,
@@ -94,21 +95,21 @@ pub struct Heartbeat {
     /// To be dialled once each, to find the one that the kubelet is stuck on.
     unchecked_servers: Vec<Endpoint>,
     /// `None` until the driver has probed.
-    pub(super) reconnect_support: Option<Result<(), String>>,
-    pub(super) reconnects: Reconnects,
+    reconnect_support: Option<Result<(), String>>,
+    reconnects: Reconnects,
     /// `None` until the Node has been seen.
-    pub(super) is_tainted: Option<bool>,
+    is_tainted: Option<bool>,
     /// Upkeep then leaves a request for it.
     is_taint_near: bool,
     has_patched_unseen: bool,
     has_announced_cover: bool,
 
-    pub(super) history: History,
-    pub(super) told: Told,
+    history: History,
+    told: Told,
     /// `None` until the store has been heard.
     remembered: Option<Memory>,
     enabled_at: Uptime,
-    pub(super) next_attempt: Option<Uptime>,
+    next_attempt: Option<Uptime>,
     next_wake: Option<Uptime>,
 }
 
@@ -210,16 +211,16 @@ impl Heartbeat {
         })
     }
 
-    pub(super) fn timing(&self, now: Uptime) -> Timing {
+    fn timing(&self, now: Uptime) -> Timing {
         self.adaptation
             .timing(&self.config, self.cluster, self.lease.as_ref(), now)
     }
 
-    pub(super) fn allowance(&self) -> Allowance {
+    fn allowance(&self) -> Allowance {
         Allowance::among(self.cluster.nodes)
     }
 
-    pub(super) fn known_version(&self) -> Option<u64> {
+    fn known_version(&self) -> Option<u64> {
         self.lease
             .as_ref()
             .filter(|_| self.knowledge != Knowledge::Missing)
@@ -227,7 +228,7 @@ impl Heartbeat {
     }
 
     /// Why no renewal may be sent now, however old the Lease is.
-    pub(super) fn not_renewing(&self, now: Uptime) -> Option<NotRenewing> {
+    fn not_renewing(&self, now: Uptime) -> Option<NotRenewing> {
         let cover_is_spent = self
             .lease
             .as_ref()

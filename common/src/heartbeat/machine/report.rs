@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::lease::Tracked;
-use super::machine::{Heartbeat, Knowledge};
-use super::protocol::{Action, Notice};
-use crate::config::{Endpoint, Mode};
+use super::{Heartbeat, Knowledge};
+use crate::config::Mode;
+use crate::heartbeat::lease::Tracked;
+use crate::heartbeat::protocol::{Action, Notice};
 use crate::status::{
-    ConnectionStatus, HeartbeatStatus, LeaseStatus, NotRenewing, Pace, Readiness, ReconnectStatus,
+    ConnectionStatus, HeartbeatStatus, LeaseStatus, NotRenewing, Readiness, ReconnectStatus,
     TimingStatus, Unprotected, WatchStatus,
 };
 use crate::time::{Now, Uptime};
@@ -20,36 +20,6 @@ const REFUSALS_THAT_LAST: u32 = 2;
 const NODE_IN_DOUBT_AFTER: Duration = Duration::from_secs(5);
 /// A kubelet that is back posts its status within 10 s, or 20 s if a request of its still hangs.
 const STATUS_IS_POSTED_WITHIN: Duration = Duration::from_secs(25);
-
-/// What the operator has been told already.
-#[derive(Clone, Debug, Default)]
-pub struct Told {
-    stopped: Option<NotRenewing>,
-    resume_at: Uptime,
-    pace: Pace,
-    kubelet_late: bool,
-    fresh_but_unknown: bool,
-    fresh_but_unknown_since: Option<Uptime>,
-    unprotected: Option<Unprotected>,
-    ignores_renewal: bool,
-    /// A lasting fault, such as a missing right, would otherwise be told every kubelet period.
-    struggling_at: Option<Uptime>,
-}
-
-impl Told {
-    pub fn failure(&mut self, now: Uptime, path: &Endpoint, why: &str, actions: &mut Vec<Action>) {
-        if self
-            .struggling_at
-            .is_none_or(|told_at| now.since(told_at) >= Duration::from_secs(60))
-        {
-            self.struggling_at = Some(now);
-            actions.push(Action::Report(Notice::Struggling {
-                path: path.clone(),
-                why: why.into(),
-            }));
-        }
-    }
-}
 
 fn changed<T: PartialEq + Copy>(told: &mut T, present: T) -> bool {
     std::mem::replace(told, present) != present
