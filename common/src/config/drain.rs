@@ -1,12 +1,13 @@
 //! The `drain` section.
 
+use std::fmt;
 use std::num::NonZeroU32;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Conflict;
-use crate::drain::{CORDON_TAINT, CloudErrorClass};
+use crate::k8s::CORDON_TAINT;
 use crate::time::Span;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -60,6 +61,30 @@ pub struct ErrorPattern {
     pub contains: String,
     /// What an error with this phrase means.
     pub class: CloudErrorClass,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum CloudErrorClass {
+    /// A rate limit: the drain lowers its number of slots.
+    Throttled,
+    /// Another operation holds the disk or the machine: the drain waits.
+    Busy,
+    /// A timeout, or anything unknown: the drain waits.
+    TryAgain,
+    /// Slowing down will not help: the drain reports it at once.
+    Permanent,
+}
+
+impl fmt::Display for CloudErrorClass {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Throttled => "throttled",
+            Self::Busy => "busy",
+            Self::TryAgain => "retrying",
+            Self::Permanent => "permanent",
+        })
+    }
 }
 
 impl Default for DrainConfig {

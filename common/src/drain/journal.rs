@@ -1,88 +1,109 @@
-//! What a restarted agent needs to carry on, and the rule that it is written first.
+//! The stored record that lets a restarted agent carry on.
+//!
+//! Every field's name is part of the store's format, version 1, and so are those of the exported
+//! types that it holds. A new field needs a default.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::agenda::{Agenda, Errand};
-use super::call::{Call, Notice};
-use super::moves::MoveRecord;
-use super::originals::Originals;
-use super::window::Window;
+use super::wave::Wave;
+use crate::k8s::{Mount, ObjectName, Selector, Uid, Volume};
 use crate::time::Uptime;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Journal {
-    /// `None` after a cancel, while its last moves end.
-    pub(super) job: Option<JobRecord>,
+    /// `None` once the request has ended.
+    #[serde(rename = "job")]
+    pub(super) run: Option<RunRecord>,
     pub(super) moves: Vec<MoveRecord>,
-    pub(super) window: Window,
+    pub(super) window: WindowRecord,
     pub(super) forgotten_slots: u32,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct JobRecord {
-    pub request: String,
-    /// When the node got its turn.
-    pub started: Option<Uptime>,
-    pub cordoned: bool,
-    pub moved: u32,
-    pub originals: Originals,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) replacements: Vec<ReplacementRecord>,
 }
 
 impl Journal {
     /// Drops the times, which mean nothing on another boot's clock.
     pub fn after_reboot(mut self) -> Self {
         self.window.paused_until = Uptime::ZERO;
-        if let Some(job) = &mut self.job {
-            job.started = None;
+        if let Some(run) = &mut self.run {
+            run.started = None;
         }
         self
     }
 }
 
-/// Saves the journal, one write at a time. Changes made meanwhile share the next write.
-#[derive(Default)]
-pub struct Scribe {
-    revision: u64,
-    saving: u64,
-    pub saved: u64,
-    /// Whether the store has a journal, or is about to.
-    pub in_use: bool,
-    warned: bool,
-    errand: Errand,
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RunRecord {
+    pub request: String,
+    /// When the node got its turn.
+    pub started: Option<Uptime>,
+    pub cordoned: bool,
+    pub moved: u32,
+    /// By the controller's UID.
+    pub originals: BTreeMap<Uid, RoundRecord>,
+    /// The run only checks an earlier `Done`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_done: bool,
 }
 
-impl Scribe {
-    /// Notes a change, and returns the revision that will hold it.
-    pub fn touch(&mut self) -> u64 {
-        self.revision += 1;
-        self.revision
-    }
+/// The pods that a controller had on the node when its latest round of evictions began.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RoundRecord {
+    pub pods: BTreeSet<Uid>,
+    pub rounds: u32,
+}
 
-    pub fn is_behind(&self) -> bool {
-        self.saved < self.revision
-    }
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WindowRecord {
+    pub size: u32,
+    pub clean_moves: u32,
+    pub refused_at: Option<u32>,
+    pub paused_until: Uptime,
+}
 
-    pub fn collect(&mut self, agenda: &mut Agenda) {
-        let Some(result) = self.errand.take(agenda) else {
-            return;
-        };
-        // A node with a broken disk is one that needs draining. `Done` rests on the final check,
-        // and evictions on their UIDs, so only the limits suffer if the agent then restarts.
-        self.saved = self.saving;
-        if let (Err(failure), false) = (&result, self.warned) {
-            agenda.notify(Notice::Warning(format!(
-                "going on without a journal: {failure}"
-            )));
-        }
-        self.warned = result.is_err();
-    }
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MoveRecord {
+    pub wave: Wave,
+    pub pods: Vec<PodRecord>,
+}
 
-    pub fn write(&mut self, agenda: &mut Agenda, journal: impl FnOnce() -> Option<Journal>) {
-        if self.is_behind() && self.errand.is_free(agenda) {
-            let journal = journal();
-            self.in_use = journal.is_some();
-            self.saving = self.revision;
-            self.errand.send(agenda, Call::Save(journal.map(Box::new)));
-        }
-    }
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PodRecord {
+    pub name: ObjectName,
+    pub uid: Uid,
+    pub volumes: Vec<(Mount, Volume)>,
+    /// The first release has this in place of `owner`.
+    pub successor: Option<SuccessorRecord>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<OwnerRecord>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum SuccessorRecord {
+    SameName,
+    Selected(Selector),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OwnerRecord {
+    pub uid: Option<Uid>,
+    pub keeps_names: bool,
+    pub since: Timestamp,
+    pub was_terminating: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ReplacementRecord {
+    pub pod: PodRecord,
+    pub progress: ProgressRecord,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ProgressRecord {
+    Moving,
+    Pending,
+    Moved,
 }

@@ -2,57 +2,55 @@
 //!
 //! [`Drain`] is the state machine. After every event it compares what it wants with what it knows,
 //! so a resumed drain takes the same path as a new one.
+//!
+//! Each module imports only from those above it:
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | `api`, `wave`, `pod_query` | Plain data: annotations, request, status, Leases |
+//! | `journal` | The stored record |
+//! | `protocol` | The events that go in, and the actions and calls that come out |
+//! | `calls` | Calls in flight, their retries, and the next wake-up |
+//! | `plan` | The node's pods, which of them leave, and their budgets |
+//! | `limits` | Admission: turns, slots and the cloud's throttling. It knows nothing of pods. |
+//! | `moves` | Evictions, volumes and replacements |
+//! | `machine` | The phases of a drain, its queue, and its status |
+//!
+//! The life of one pod: the `Inventory` lists it, and the `Plan` puts it in a group and a wave. The
+//! `Queue` starts a `Move` for the group once its wave is open, its budgets allow it and `Admission`
+//! has a slot. The move is written to the journal. An `Eviction` follows the pod until it is gone,
+//! and a `Transfer` each of its volumes until that is attached to the node that `Replacements`
+//! names. The pod has moved once its replacement has a node.
 
-mod agenda;
-mod budget;
-mod call;
-mod cloud;
-mod cursor;
-mod departure;
-mod final_check;
-mod inventory;
-mod job;
+mod api;
+mod calls;
 mod journal;
-mod leases;
+mod limits;
 mod machine;
 mod moves;
-mod node;
-mod originals;
 mod plan;
-mod pod;
-mod query;
-mod queue;
-mod request;
-mod selector;
-mod status;
-mod transfer;
-mod volume;
-mod window;
+mod pod_query;
+mod protocol;
+mod wave;
 
-pub use self::budget::{Budget, budget_obstacle};
-pub use self::call::{Action, Answer, Call, CallId, Event, Notice, PodChange, scan_allowance};
-pub use self::cloud::CloudErrorClass;
-pub use self::cursor::{WatchCursor, WatchEnd};
-pub use self::departure::RefusalKind;
-pub use self::inventory::Inventory;
+pub use self::api::{
+    CORDON_ANNOTATION, CordonChange, DrainPhase, DrainStatus, Keepalive, LEASE_LABEL, LeaseId,
+    LeaseKind, LeaseView, LeaseWrite, NODE_ANNOTATIONS, NodePatch, NodeView, OPTIONS_ANNOTATION,
+    Options, PendingPod, PodPhase, PodStatus, REQUEST_ANNOTATION, STATUS_ANNOTATION, Slots,
+    THROTTLED_ANNOTATION,
+};
+pub use self::calls::{WatchCursor, WatchEnd};
 pub use self::journal::Journal;
-pub use self::leases::{
-    LEASE_LABEL, LeaseId, LeaseKind, LeaseView, LeaseWrite, THROTTLED_ANNOTATION,
-};
 pub use self::machine::Drain;
-pub use self::node::{
-    CORDON_ANNOTATION, CORDON_TAINT, CordonChange, NODE_ANNOTATIONS, NodePatch, NodeView,
-    OPTIONS_ANNOTATION, REQUEST_ANNOTATION, STATUS_ANNOTATION,
+pub use self::plan::{Group, Inventory, Objection, Plan, Stay};
+pub use self::pod_query::PodQuery;
+pub use self::protocol::{
+    Action, Answer, Call, CallId, Event, Notice, PodChange, RefusalKind, scan_allowance,
 };
-pub use self::plan::{Group, Objection, Plan, Stay, Tier, Wave};
-pub use self::pod::{
-    Controller, Labels, Lifecycle, ORDER_ANNOTATION, ObjectName, Pod, SKIP_ANNOTATION, Uid, Wishes,
+pub use self::wave::{Tier, Wave};
+pub use crate::config::CloudErrorClass;
+pub use crate::k8s::{
+    ApiError as Failure, Attachment, Budget, CORDON_TAINT, Cause, Controller, InTreeDisk, Labels,
+    Lifecycle, Mount, ORDER_ANNOTATION, ObjectName, Pod, Requirement, SKIP_ANNOTATION, Selector,
+    Test, Uid, Volume, VolumeError, Wishes, budget_obstacle,
 };
-pub use self::query::PodQuery;
-pub use self::request::Options;
-pub use self::selector::{Requirement, Selector, Test};
-pub use self::status::{
-    DrainPhase, DrainStatus, Keepalive, PendingPod, PodPhase, PodStatus, Slots,
-};
-pub use self::volume::{Attachment, InTreeDisk, Mount, Volume, VolumeError};
-pub use crate::k8s::{ApiError as Failure, Cause};

@@ -1,251 +1,217 @@
-//! Puts the machine's state into words, and decides when the Node hears of it.
+//! Puts the machine's state into words. Nothing here changes it.
 
 use std::time::Duration;
 
-use super::Drain;
-use crate::drain::call::{Action, Notice};
-use crate::drain::job::Job;
-use crate::drain::leases::LeaseKind;
+use super::queue::waiting;
+use super::run::{DrainRun, Phase};
+use super::workload::Workload;
+use crate::drain::api::{
+    DrainPhase, DrainStatus, Keepalive, LeaseKind, PendingPod, PodPhase, PodStatus, listed,
+};
+use crate::drain::calls::Context;
 use crate::drain::plan::Stay;
-use crate::drain::queue::Lineup;
-use crate::drain::status::{DrainPhase, DrainStatus, PodPhase, PodStatus, Slots, listed};
+use crate::text::clipped;
 use crate::time::{Span, Uptime};
 
-const SHORTEST_INTERVAL: Duration = Duration::from_secs(2);
-const LONGEST_INTERVAL: Duration = Duration::from_secs(30);
-/// A budget holds pods back for a moment in every healthy drain.
-const BLOCKED_FOR_LONG: Duration = Duration::from_secs(30);
+const MIN_KEEPALIVE: Duration = Duration::from_secs(5);
+/// Each keepalive is a write to the Node, and a whole fleet can be waiting for a turn.
+const MAX_KEEPALIVE: Duration = Duration::from_secs(120);
 
-/// The annotation changes at once with the phase, and otherwise the more rarely the older the drain.
-#[derive(Default)]
-pub struct Publisher {
-    first: Option<Uptime>,
-    next: Uptime,
-    phase: DrainPhase,
-    text: Option<String>,
-    /// Since when the drain has been blocked with this many pods moved.
-    blocked: Option<(u32, Uptime)>,
-    told_of_block: bool,
-    /// The annotation already says that other nodes have the turns.
-    settled_in_line: bool,
-    /// How many of this step's actions were searched for warnings.
-    actions_read: usize,
+pub struct Report<'a> {
+    pub context: &'a Context,
+    pub run: Option<&'a DrainRun>,
+    pub workload: &'a Workload,
 }
 
-impl Drain {
+impl Report<'_> {
     /// `None` on an idle node.
     pub fn status(&self) -> Option<DrainStatus> {
-        if let Some(outcome) = self.job.as_ref().and_then(|job| job.outcome.as_ref()) {
+        let Self {
+            context,
+            run,
+            workload,
+        } = *self;
+        if let Some(outcome) = run.and_then(DrainRun::outcome) {
             return Some(outcome.clone());
         }
-        if self.job.is_none() && self.moves.is_empty() {
+        if run.is_none() && workload.moves.is_empty() {
             return None;
         }
-        let now = self.agenda.now;
-        let limit = self.config.parallel_eviction_limit.get();
-        let pods = self.pod_statuses();
-        let job = self.job.as_ref();
-        let check = job.and_then(|job| job.check.as_ref());
-        let blocked = pods.iter().any(|pod| pod.blocked)
-            || self.agenda.troubles().next().is_some()
-            || check.is_some_and(|check| check.is_stuck(now, self.config.detach_timeout.0));
+        let pods = self.pods();
+        let pending_pods = workload.replacements.pending();
+        let started = run.and_then(|run| run.started);
         Some(DrainStatus {
-            request: job.map(|job| job.request.id.clone()).unwrap_or_default(),
-            phase: job.map_or(DrainPhase::Cancelled, Job::phase),
+            request: run.map(|run| run.request.id.clone()).unwrap_or_default(),
+            phase: run.map_or(DrainPhase::Cancelled, DrainRun::reported_phase),
             message: self.message(&pods, |pod| pod.blocked),
-            blocked,
-            moved: job.map_or(0, |job| job.moved),
+            blocked: pods.iter().any(|pod| pod.blocked) || self.is_blocked(),
+            moved: run.map_or(0, |run| run.moved),
+            pending: pending_pods.len() as u32,
             remaining: pods.len() as u32,
-            staying: job.map_or(0, |job| job.plan.staying.len() as u32),
-            slots: Slots {
-                held: self.slots_held(),
-                allowed: self.window.size(limit),
-                limit,
-            },
+            staying: run.map_or(0, |run| run.plan.staying.len() as u32),
+            slots: workload.slots(context),
             pods,
-            warnings: job.map(|job| job.warnings.clone()).unwrap_or_default(),
-            minutes: job
-                .and_then(|job| job.started)
-                .map_or(0, |at| now.since(at).as_secs() / 60),
-            ..DrainStatus::default()
+            pending_pods,
+            warnings: context.warnings.clone(),
+            minutes: started.map_or(0, |at| context.now().since(at).as_secs() / 60),
+            keepalive: self.keepalive(),
         })
     }
 
-    fn pod_statuses(&self) -> Vec<PodStatus> {
-        let mut pods: Vec<_> = self.moves.statuses().collect();
-        if let (Some(job), Some(inventory)) = (&self.job, &self.inventory) {
-            let lineup = Lineup {
-                plan: &job.plan,
-                inventory,
-                moves: &self.moves,
-            };
-            let otherwise = if job.cordoned_at.is_some() {
+    pub fn keepalive(&self) -> Option<Keepalive> {
+        let run = self.run.filter(|run| run.is_active())?;
+        let half_timeout = run.timeout(self.context).map(|timeout| timeout.0 / 2);
+        let interval = half_timeout.unwrap_or(MAX_KEEPALIVE);
+        let seconds = interval.clamp(MIN_KEEPALIVE, MAX_KEEPALIVE).as_secs();
+        Some(Keepalive {
+            count: self.context.now().since(Uptime::ZERO).as_secs() / seconds,
+            seconds: seconds as u32,
+        })
+    }
+
+    /// By something other than a pod on the node.
+    fn is_blocked(&self) -> bool {
+        let Self {
+            context,
+            run,
+            workload,
+        } = *self;
+        let patience = (context.config.slot_timeout).min(context.config.detach_timeout);
+        let starved_since = run.and_then(|run| run.starved_since);
+        context.failing().next().is_some()
+            || workload.replacements.is_blocked(context)
+            || starved_since.is_some_and(|since| since + patience.0 <= context.now())
+            || run.is_some_and(
+                |run| matches!(&run.phase, Phase::Verifying(it) if it.is_stuck(context)),
+            )
+    }
+
+    fn pods(&self) -> Vec<PodStatus> {
+        let Self {
+            context,
+            run,
+            workload,
+        } = *self;
+        let mut pods: Vec<_> = workload.moves.statuses().collect();
+        if let (Some(run), Some(inventory)) = (run, &workload.inventory) {
+            let has_turn = run.has_cordoned() && workload.admission.has_turn(context);
+            let otherwise = if has_turn {
                 "a slot"
             } else {
                 "the node's turn"
             };
-            pods.extend(job.queue.statuses(lineup, self.agenda.now, otherwise));
+            let waiting = waiting(&run.plan, inventory, &workload.moves);
+            pods.extend(run.queue.statuses(&waiting, context.now(), otherwise));
         }
         pods
     }
 
     /// What holds the drain up: whoever has a resource, never those who queue for it.
-    pub(super) fn blockers(&self) -> String {
-        self.message(&self.pod_statuses(), |pod| pod.phase != PodPhase::Queued)
+    pub fn blockers(&self) -> String {
+        self.message(&self.pods(), |pod| pod.phase != PodPhase::Queued)
     }
 
     /// Spells out what the `detailed` pods wait for, and only names other holders of slots.
     fn message(&self, pods: &[PodStatus], detailed: impl Fn(&PodStatus) -> bool) -> String {
-        let mut parts: Vec<_> = self.agenda.troubles().collect();
-        let job = self.job.as_ref();
-        if job.is_some_and(|job| !job.was_planned()) {
-            parts.push("reading the node's pods".into());
-        } else if self.safely_held(LeaseKind::Turn) == 0 {
-            parts.push(self.held_by("a turn among maxDrainingNodes", LeaseKind::Turn));
-        } else if self.short_of_slots > 0 {
-            parts.push(self.held_by("a slot of clusterEvictionLimit", LeaseKind::Slot));
-        }
+        let Self {
+            context,
+            run,
+            workload,
+        } = *self;
+        let mut parts: Vec<_> = context.failing().map(ToString::to_string).collect();
+        parts.extend(run.and_then(|run| self.awaited_lease(run)));
         let (detailed, others): (Vec<_>, Vec<_>) = pods.iter().partition(|pod| detailed(pod));
-        parts.extend(
-            detailed
-                .iter()
-                .map(|pod| format!("{} waits for {}", pod.pod, pod.waiting_for)),
-        );
-        let holders = others
-            .iter()
-            .filter(|pod| pod.holds_slot)
-            .map(|pod| pod.pod.clone());
-        let holders: Vec<_> = holders.collect();
+        let waits = |pod: &&PodStatus| format!("{} waits for {}", pod.pod, pod.waiting_for);
+        parts.extend(detailed.iter().map(waits));
+        let holders = others.iter().filter(|pod| pod.holds_slot);
+        let holders: Vec<_> = holders.map(|pod| pod.pod.clone()).collect();
         if !holders.is_empty() {
             parts.push(format!("slots held by {}", listed(&holders, ", ")));
         }
-        if self.forgotten_slots() > 0 {
+        if workload.admission.forgotten_slots(context) > 0 {
             parts.push("slots held by moves that were lost with the journal".into());
         }
-        let pause = self.window.paused_until.since(self.agenda.now);
-        if !pause.is_zero() {
-            parts.push(format!("sparing the cloud for {}", Span::rounded(pause)));
+        let pause = Span::rounded(workload.admission.pause(context));
+        if !workload.admission.pause(context).is_zero() {
+            parts.push(format!("paused: the cloud is throttling (for {pause})"));
         }
-        let check = job.and_then(|job| job.check.as_ref());
-        let awaited = check.into_iter().flat_map(|check| check.waiting_for());
-        parts.extend(awaited.map(|awaited| format!("waiting for {awaited}")));
-        if parts.is_empty() {
-            let evicting = others.iter().any(|pod| pod.phase != PodPhase::Queued);
-            let fallback = if evicting {
+        let awaited = workload.replacements.awaited();
+        if !awaited.is_empty() {
+            parts.push(format!(
+                "waiting for the replacements of {}",
+                by_reason(&awaited)
+            ));
+        }
+        let phase = run.map(|run| &run.phase);
+        if let Some(Phase::Verifying(check)) = phase {
+            let awaited = check.waiting_for().into_iter();
+            parts.extend(awaited.map(|awaited| format!("waiting for {awaited}")));
+        }
+        if !parts.is_empty() {
+            return listed(&parts, "; ");
+        }
+        match phase {
+            _ if others.iter().any(|pod| pod.phase != PodPhase::Queued) => {
                 "waiting for pods to stop"
-            } else if self.node.view.unschedulable {
-                "preparing the next evictions"
-            } else {
-                "cordoning the node"
-            };
-            return fallback.into();
-        }
-        listed(&parts, "; ")
-    }
-
-    fn held_by(&self, what: &str, kind: LeaseKind) -> String {
-        match self
-            .leases
-            .ledger
-            .other_holders(kind, &self.name)
-            .as_slice()
-        {
-            [] => format!("taking {what}"),
-            holders => format!("waiting for {what}, held by {}", listed(holders, ", ")),
-        }
-    }
-
-    pub(super) fn summary(&self) -> String {
-        let Some(job) = &self.job else {
-            return String::new();
-        };
-        let staying = &job.plan.staying;
-        let by_choice = staying
-            .iter()
-            .filter(|(_, why)| matches!(why, Stay::Skipped | Stay::NotSelected));
-        let summary = format!("{} moved, {} staying", job.moved, staying.len());
-        match by_choice.count() {
-            0 => summary,
-            count => format!("{summary}, of which {count} skipped or not selected"),
-        }
-    }
-
-    pub(super) fn note_warnings(&mut self) {
-        let unread = self.agenda.actions.iter().skip(self.publisher.actions_read);
-        for action in unread {
-            if let (Action::Notice(Notice::Warning(warning)), Some(job)) = (action, &mut self.job) {
-                job.warn(warning);
             }
+            Some(Phase::Cordoning) => "cordoning the node",
+            Some(Phase::AwaitingReplacements { .. }) => "looking up the replacements",
+            _ => "preparing the next evictions",
         }
-        self.publisher.actions_read = self.agenda.actions.len();
+        .into()
     }
 
-    pub(super) fn publish(&mut self) {
-        self.note_warnings();
-        self.publisher.actions_read = 0;
-        match &self.job {
-            // With the drain switched off, the agent has no right to its Node.
-            None if !self.config.enabled => return,
-            None => {}
-            Some(job) => {
-                let now = self.agenda.now;
-                let first = *self.publisher.first.get_or_insert(now);
-                let is_news = job.phase() != self.publisher.phase;
-                let active = job.is_active();
-                // Most drains get their turn at once, which spares the write that says "Waiting".
-                let next = self.publisher.next.max(first + SHORTEST_INTERVAL / 2);
-                if is_news || (active && self.agenda.due(next)) {
-                    let interval = now.since(first) / 30;
-                    self.publisher.next = now + interval.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
-                    self.redraft();
-                    if active {
-                        self.agenda.due(self.publisher.next);
-                    }
-                }
-                if self.publisher.text.is_none() {
-                    return;
-                }
-            }
-        }
-        let cordon = self.wanted_cordon();
-        self.node
-            .pursue(&mut self.agenda, cordon, self.publisher.text.as_deref());
-    }
-
-    fn redraft(&mut self) {
-        let Some(mut status) = self.status() else {
-            return;
-        };
-        let (publisher, now) = (&mut self.publisher, self.agenda.now);
-        let earlier = publisher
-            .blocked
-            .filter(|(moved, _)| *moved == status.moved);
-        publisher.blocked = status
-            .blocked
-            .then(|| earlier.unwrap_or((status.moved, now)));
-        let for_long = publisher
-            .blocked
-            .is_some_and(|(_, since)| since + BLOCKED_FOR_LONG <= now);
-        if for_long && !publisher.told_of_block {
-            self.agenda.notify(Notice::Blocked(status.message.clone()));
-        }
-        publisher.told_of_block = for_long;
-
-        // A fleet that waits for turns must not rewrite its Nodes whenever a turn changes hands.
-        if status.phase == DrainPhase::Waiting && !status.blocked {
-            if publisher.settled_in_line {
-                return;
-            }
-            publisher.settled_in_line = !self
-                .leases
-                .ledger
-                .other_holders(LeaseKind::Turn, &self.name)
-                .is_empty();
-            status.pods.clear();
+    fn awaited_lease(&self, run: &DrainRun) -> Option<String> {
+        let admission = &self.workload.admission;
+        let needs_turn = run.demand.turn || matches!(run.phase, Phase::Waiting { .. });
+        let (what, kind) = if !run.is_planned() {
+            return Some("reading the node's pods".into());
+        } else if needs_turn && !admission.has_turn(self.context) {
+            ("a turn among maxDrainingNodes", LeaseKind::Turn)
+        } else if run.demand.cluster_slots > 0 {
+            ("a slot of clusterEvictionLimit", LeaseKind::Slot)
         } else {
-            publisher.settled_in_line = false;
-        }
-        publisher.phase = status.phase;
-        publisher.text = Some(status.to_annotation());
+            return None;
+        };
+        Some(
+            match admission.other_holders(self.context, kind).as_slice() {
+                [] => format!("taking {what}"),
+                holders => format!("waiting for {what}, held by {}", listed(holders, ", ")),
+            },
+        )
     }
+
+    /// The message of `Done`.
+    pub fn summary(&self, run: &DrainRun, still_attached: &[String]) -> String {
+        let staying = &run.plan.staying;
+        let mut summary = format!("{} moved, {} staying", run.moved, staying.len());
+        let by_choice = staying.iter();
+        let by_choice =
+            by_choice.filter(|(_, why)| matches!(why, Stay::Skipped | Stay::NotSelected));
+        if let count @ 1.. = by_choice.count() {
+            summary += &format!(", of which {count} skipped or not selected");
+        }
+        let pending = self.workload.replacements.pending();
+        if !pending.is_empty() {
+            summary += &format!("; {} pending: {}", pending.len(), by_reason(&pending));
+        }
+        if !still_attached.is_empty() {
+            summary += &format!("; still attached: {}", listed(still_attached, ", "));
+        }
+        summary
+    }
+}
+
+/// Names the pods, and gives each reason once.
+fn by_reason(pods: &[PendingPod]) -> String {
+    let mut reasons: Vec<(&str, Vec<String>)> = Vec::new();
+    for PendingPod { pod, reason } in pods {
+        match reasons.iter_mut().find(|(known, _)| known == reason) {
+            Some((_, pods)) => pods.push(pod.clone()),
+            None => reasons.push((reason, vec![pod.clone()])),
+        }
+    }
+    let parts = reasons.iter();
+    let parts = parts.map(|(reason, pods)| format!("{} ({reason})", listed(pods, ", ")));
+    clipped(&listed(&parts.collect::<Vec<_>>(), ", "), 700)
 }

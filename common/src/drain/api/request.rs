@@ -1,0 +1,161 @@
+//! Who asks for a drain, and how.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::node::{NodeView, OPTIONS_ANNOTATION, REQUEST_ANNOTATION};
+use crate::config::DrainTriggers;
+use crate::k8s::Selector;
+use crate::text::clipped;
+use crate::time::Span;
+
+const MAX_ID_CHARS: usize = 128;
+/// The refusal of a longer id repeats it, so that a script that waits for it sees the refusal.
+const MAX_ECHOED_CHARS: usize = 512;
+
+/// The flags of `kubectl drain`. A request carries them as JSON in an annotation.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Options {
+    pub force: bool,
+    pub delete_empty_dir_data: bool,
+    /// Seconds that each pod has to stop, instead of its own time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grace_period: Option<u32>,
+    /// Replaces `drain.timeout`. Zero means none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<Span>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_selector: Option<Selector>,
+    /// `Done` waits until the replacements are Ready. Left out if false: older agents refuse it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub require_replacements: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Request {
+    pub id: String,
+    /// The error is why the request cannot be carried out.
+    pub options: Result<Options, String>,
+}
+
+impl Request {
+    /// The annotation outranks a taint, and a taint outranks a cordon.
+    pub fn on(node: &NodeView, triggers: &DrainTriggers) -> Option<Self> {
+        if let Some(id) = &node.request {
+            return Some(Self {
+                id: clipped(id, MAX_ECHOED_CHARS),
+                options: check_id(id).and_then(|()| parse_options(node.options.as_deref())),
+            });
+        }
+        let taint = triggers.taints.iter().find(|key| node.taints.contains(key));
+        let cordoned = triggers.cordon && node.unschedulable && !node.own_cordon;
+        let id = taint
+            .map(|key| format!("taint:{key}"))
+            .or(cordoned.then(|| "cordon".into()))?;
+        let options = Options {
+            force: triggers.force,
+            delete_empty_dir_data: triggers.delete_empty_dir_data,
+            ..Options::default()
+        };
+        Some(Self {
+            id,
+            options: Ok(options),
+        })
+    }
+}
+
+fn check_id(id: &str) -> Result<(), String> {
+    match id.chars().count() {
+        ..=MAX_ID_CHARS => Ok(()),
+        chars => Err(format!(
+            "the annotation {REQUEST_ANNOTATION} has {chars} characters: use at most {MAX_ID_CHARS}"
+        )),
+    }
+}
+
+fn parse_options(text: Option<&str>) -> Result<Options, String> {
+    // Read directly, a struct would also take an array, field by field.
+    serde_json::from_str::<Map<String, Value>>(text.unwrap_or("{}"))
+        .and_then(Options::deserialize)
+        .map_err(|error| {
+            format!(
+                "the annotation {OPTIONS_ANNOTATION} is not valid: {error}; \
+                 write a JSON object such as {{\"force\": true}}"
+            )
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_configured_triggers_ask_and_holdfasts_own_cordon_never_does() {
+        let triggers = DrainTriggers {
+            cordon: true,
+            taints: vec!["retire".into()],
+            ..Default::default()
+        };
+        let id = |node: &NodeView, triggers| Request::on(node, triggers).map(|request| request.id);
+        let cordoned = NodeView {
+            unschedulable: true,
+            ..NodeView::default()
+        };
+        let tainted = NodeView {
+            taints: vec!["retire".into()],
+            ..cordoned.clone()
+        };
+        assert_eq!(id(&cordoned, &triggers).unwrap(), "cordon");
+        assert_eq!(id(&tainted, &triggers).unwrap(), "taint:retire");
+        assert_eq!(
+            id(
+                &NodeView {
+                    own_cordon: true,
+                    ..cordoned
+                },
+                &triggers
+            ),
+            None
+        );
+        assert_eq!(id(&tainted, &DrainTriggers::default()), None);
+    }
+
+    fn annotated(id: &str, options: &str) -> Request {
+        let node = NodeView {
+            request: Some(id.into()),
+            options: Some(options.into()),
+            ..NodeView::default()
+        };
+        Request::on(&node, &DrainTriggers::default()).unwrap()
+    }
+
+    #[test]
+    fn options_are_an_object_with_known_fields() {
+        for (options, cause) in [
+            (r#"{"forse": true}"#, "unknown field `forse`"),
+            ("[true,true]", "expected a map"),
+            ("[]", "expected a map"),
+            ("true", "expected a map"),
+        ] {
+            let error = annotated("1", options).options.unwrap_err();
+            assert!(error.contains(cause), "{error}");
+        }
+        let options = annotated("1", "{\r\n \"force\": true\r\n}\r\n").options;
+        assert!(options.unwrap().force);
+    }
+
+    #[test]
+    fn a_long_id_is_refused_under_its_own_name() {
+        assert!(annotated(&"é".repeat(128), "{}").options.is_ok());
+        let request = annotated(&"é".repeat(129), "{}");
+        assert_eq!(request.id, "é".repeat(129));
+        assert!(request.options.unwrap_err().contains("129 characters"));
+    }
+
+    #[test]
+    fn default_options_hold_nothing_that_the_first_release_refuses() {
+        let text = serde_json::to_string(&Options::default()).unwrap();
+        assert_eq!(text, r#"{"force":false,"deleteEmptyDirData":false}"#);
+    }
+}

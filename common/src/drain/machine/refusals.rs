@@ -1,0 +1,62 @@
+//! The evictions that were refused, and when to send them again.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::client::retry_after;
+use crate::drain::calls::Context;
+use crate::drain::moves::Refusal;
+use crate::drain::protocol::RefusalKind;
+use crate::k8s::Uid;
+use crate::retry::Backoff;
+use crate::time::Uptime;
+
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
+const RESENDS: Backoff = Backoff::new(Duration::from_secs(5), Duration::from_secs(60));
+
+pub struct Refused {
+    pub refusal: Refusal,
+    /// The earliest time to send it again.
+    pub retry_at: Uptime,
+    /// When to send it even though its budget will refuse it. Some operators move a pod themselves
+    /// once their webhook has seen an eviction, and a webhook can miss one.
+    pub resend_at: Uptime,
+    retries: Backoff,
+    resends: Backoff,
+}
+
+impl Refused {
+    pub fn is_by_budget(&self) -> bool {
+        use RefusalKind::{Budget, OverlappingBudgets};
+        matches!(self.refusal.kind, Budget | OverlappingBudgets)
+    }
+}
+
+#[derive(Default)]
+pub struct Refusals(BTreeMap<Uid, Refused>);
+
+impl Refusals {
+    pub fn insert(&mut self, context: &mut Context, pod: Uid, refusal: Refusal) {
+        let earlier = self.0.remove(&pod).map(|it| (it.retries, it.resends));
+        let (mut retries, mut resends) = earlier.unwrap_or((RETRIES, RESENDS));
+        let (now, rng) = (context.now(), &mut context.rng);
+        let asked = retry_after(refusal.retry_after, rng);
+        let refused = Refused {
+            refusal,
+            retry_at: now + retries.next_wait(rng).max(asked),
+            resend_at: now + resends.next_wait(rng),
+            retries,
+            resends,
+        };
+        self.0.insert(pod, refused);
+    }
+
+    pub fn of(&self, pod: &Uid) -> Option<&Refused> {
+        self.0.get(pod)
+    }
+
+    /// Its latest eviction was refused for a reason other than the API server's load.
+    pub fn blocks(&self, pod: &Uid) -> bool {
+        (self.of(pod)).is_some_and(|it| it.refusal.kind != RefusalKind::Overload)
+    }
+}

@@ -1,0 +1,271 @@
+//! The moves in flight, from the decision to evict until the volumes have arrived.
+//!
+//! Moves outlive the request that started them: the cloud is still busy with them after a cancel.
+
+use std::mem;
+
+use super::eviction::{Eviction, Permission, Step};
+use super::leaving_pod::LeavingPod;
+use super::replacements::Replacements;
+use super::transfer::Transfer;
+use super::verdict::Refusal;
+use crate::drain::api::PodStatus;
+use crate::drain::calls::Context;
+use crate::drain::journal::MoveRecord;
+use crate::drain::limits::{CloudFeedback, Load};
+use crate::drain::plan::Inventory;
+use crate::drain::protocol::Notice;
+use crate::drain::wave::Wave;
+use crate::k8s::Uid;
+use crate::time::Uptime;
+
+/// Pods that go together, and their volumes.
+pub struct Move {
+    pub wave: Wave,
+    phase: MovePhase,
+}
+
+enum MovePhase {
+    Evicting {
+        evictions: Vec<Eviction>,
+        /// No eviction is sent before this revision of the journal is saved.
+        revision: u64,
+    },
+    /// All its pods are gone.
+    Transferring {
+        pods: Vec<LeavingPod>,
+        transfers: Vec<Transfer>,
+    },
+}
+
+/// What limits evictions during one step.
+#[derive(Clone, Copy)]
+pub struct Permit {
+    /// `Withdraw` while the node has no turn, cordon or request.
+    pub permission: Permission,
+    pub saved_revision: u64,
+    pub cluster_slots: u32,
+}
+
+/// What came of one step.
+#[derive(Default)]
+pub struct Changes {
+    pub feedback: CloudFeedback,
+    /// Pods that go back to the queue.
+    pub withdrawn: Vec<(Uid, Option<Refusal>)>,
+    pub ended: u32,
+}
+
+impl Move {
+    pub fn new(wave: Wave, pods: Vec<LeavingPod>, revision: u64) -> Self {
+        let evictions = pods.into_iter().map(Eviction::new).collect();
+        let phase = MovePhase::Evicting {
+            evictions,
+            revision,
+        };
+        Self { wave, phase }
+    }
+
+    fn resumed(record: MoveRecord, now: Uptime) -> Self {
+        let pods = record.pods.into_iter();
+        let phase = MovePhase::Evicting {
+            evictions: pods.map(|pod| Eviction::resumed(pod.into(), now)).collect(),
+            revision: 0,
+        };
+        let wave = record.wave;
+        Self { wave, phase }
+    }
+
+    fn evictions(&self) -> &[Eviction] {
+        match &self.phase {
+            MovePhase::Evicting { evictions, .. } => evictions,
+            MovePhase::Transferring { .. } => &[],
+        }
+    }
+
+    fn transfers(&self) -> &[Transfer] {
+        match &self.phase {
+            MovePhase::Evicting { .. } => &[],
+            MovePhase::Transferring { transfers, .. } => transfers,
+        }
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = &LeavingPod> {
+        let gone = match &self.phase {
+            MovePhase::Evicting { .. } => &[],
+            MovePhase::Transferring { pods, .. } => pods.as_slice(),
+        };
+        self.evictions().iter().map(|it| &it.pod).chain(gone)
+    }
+
+    fn takes_slot(&self) -> bool {
+        self.pods().any(|pod| !pod.volumes.is_empty())
+    }
+
+    /// It waits for something that may never pass.
+    pub fn is_stuck(&self) -> bool {
+        self.evictions().iter().any(Eviction::is_stuck)
+            || self.transfers().iter().any(Transfer::is_stuck)
+    }
+
+    /// Whether a pod of it has left or is leaving, so that it is too late to take it back.
+    pub fn is_under_way(&self) -> bool {
+        matches!(self.phase, MovePhase::Transferring { .. })
+            || self.evictions().iter().any(|it| !it.is_undecided())
+    }
+
+    /// An eviction of it is yet to be sent, or its outcome is unknown.
+    pub fn has_open_eviction(&self) -> bool {
+        self.evictions().iter().any(Eviction::is_undecided)
+    }
+
+    fn is_over(&self) -> bool {
+        matches!(self.phase, MovePhase::Transferring { .. })
+            && self.transfers().iter().all(Transfer::is_over)
+    }
+
+    fn advance(
+        &mut self,
+        context: &mut Context,
+        inventory: &mut Inventory,
+        replacements: &mut Replacements,
+        may: Permission,
+        changes: &mut Changes,
+    ) {
+        if let MovePhase::Evicting { evictions, .. } = &mut self.phase {
+            evictions.retain_mut(|eviction| {
+                eviction.advance(context, inventory, may);
+                if eviction.is_deleted {
+                    replacements.expect(context, &eviction.pod, eviction.step == Step::Gone);
+                }
+                let Step::Withdrawn(refusal) = &mut eviction.step else {
+                    return true;
+                };
+                (changes.withdrawn).push((eviction.pod.uid.clone(), refusal.take()));
+                false
+            });
+            if evictions.iter().all(|it| it.step == Step::Gone) {
+                let pods: Vec<_> = mem::take(evictions).into_iter().map(|it| it.pod).collect();
+                let transfers = transfers_of(&pods);
+                self.phase = MovePhase::Transferring { pods, transfers };
+            }
+        }
+        if let MovePhase::Transferring { transfers, .. } = &mut self.phase {
+            for transfer in transfers {
+                transfer.advance(context, inventory, replacements, &mut changes.feedback);
+            }
+        }
+    }
+
+    fn statuses(&self) -> Vec<PodStatus> {
+        let open = self.transfers().iter().filter(|it| !it.is_over());
+        let mut statuses: Vec<_> = match open.min_by_key(|it| (!it.is_stuck(), !it.is_throttled()))
+        {
+            None => self.evictions().iter().map(Eviction::status).collect(),
+            Some(worst) => (self.pods())
+                .map(|pod| PodStatus {
+                    pod: pod.name.to_string(),
+                    ..worst.status()
+                })
+                .collect(),
+        };
+        (statuses.iter_mut()).for_each(|status| status.holds_slot = self.takes_slot());
+        statuses
+    }
+}
+
+/// A shared volume is awaited once, through a pod that will be replaced if there is one.
+fn transfers_of(pods: &[LeavingPod]) -> Vec<Transfer> {
+    let uses = pods.iter();
+    let uses = uses.flat_map(|pod| pod.volumes.iter().map(move |used| (pod, used)));
+    let mut uses: Vec<_> = uses.collect();
+    uses.sort_by_key(|(pod, (_, volume))| (volume.identity(), pod.owner.is_none()));
+    uses.dedup_by_key(|(_, (_, volume))| volume.identity());
+    uses.into_iter()
+        .map(|(pod, (mount, volume))| Transfer::new(pod, mount, volume))
+        .collect()
+}
+
+#[derive(Default)]
+pub struct Moves(Vec<Move>);
+
+impl Moves {
+    pub fn resumed(records: Vec<MoveRecord>, now: Uptime) -> Self {
+        let moves = records.into_iter().map(|record| Move::resumed(record, now));
+        Self(moves.collect())
+    }
+
+    pub fn records(&self) -> Vec<MoveRecord> {
+        let record = |it: &Move| MoveRecord {
+            wave: it.wave,
+            pods: it.pods().map(LeavingPod::record).collect(),
+        };
+        self.iter().map(record).collect()
+    }
+
+    pub fn push(&mut self, new: Move) {
+        self.0.push(new);
+    }
+
+    pub fn advance(
+        &mut self,
+        context: &mut Context,
+        inventory: &mut Inventory,
+        replacements: &mut Replacements,
+        permit: Permit,
+    ) -> Changes {
+        let mut changes = Changes::default();
+        let mut slots_taken = self.count(|it| it.takes_slot() && it.is_under_way());
+        self.0.retain_mut(|it| {
+            let needs_slot = it.takes_slot() && !it.is_under_way();
+            slots_taken += u32::from(needs_slot);
+            let may = match it.phase {
+                _ if needs_slot && slots_taken > permit.cluster_slots => Permission::Withdraw,
+                MovePhase::Evicting { revision, .. } if revision > permit.saved_revision => {
+                    Permission::Wait
+                }
+                _ => permit.permission,
+            };
+            it.advance(context, inventory, replacements, may, &mut changes);
+            if !it.is_over() {
+                return true;
+            }
+            changes.ended += 1;
+            (it.pods()).for_each(|pod| replacements.handle_move_end(&pod.uid));
+            if it.takes_slot() {
+                context.notify(Notice::Moved);
+                changes.feedback.clean_moves +=
+                    u32::from(it.transfers().iter().all(|t| t.is_clean));
+            }
+            false
+        });
+        // While the cloud refuses one move, the end of another proves nothing.
+        if (self.iter().flat_map(Move::transfers)).any(Transfer::is_throttled) {
+            changes.feedback.clean_moves = 0;
+        }
+        changes
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Move> {
+        self.0.iter()
+    }
+
+    fn count(&self, test: impl Fn(&Move) -> bool) -> u32 {
+        self.iter().filter(|it| test(it)).count() as u32
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn load(&self) -> Load {
+        Load {
+            moves: self.count(Move::takes_slot),
+            stuck: self.count(|it| it.takes_slot() && it.is_stuck()),
+        }
+    }
+
+    pub fn statuses(&self) -> impl Iterator<Item = PodStatus> {
+        self.iter().flat_map(Move::statuses)
+    }
+}
