@@ -29,11 +29,11 @@ pub fn boot_id() -> io::Result<BootId> {
 /// Sleeps until `wake`, or for ever without one.
 pub async fn sleep_until(wake: Option<Uptime>) {
     // Tokio's timers stand still in suspend, so look at the boot clock now and then.
-    const LONGEST_NAP: Duration = Duration::from_secs(6);
+    const MAX_SLEEP: Duration = Duration::from_secs(6);
     let Some(wake) = wake else {
         return std::future::pending().await;
     };
     while uptime() < wake {
-        tokio::time::sleep(wake.since(uptime()).min(LONGEST_NAP)).await;
+        tokio::time::sleep(wake.since(uptime()).min(MAX_SLEEP)).await;
     }
 }

@@ -48,8 +48,8 @@ impl PlainHttp {
             .with_context(|| format!("no answer in {}", Span(timeout)))?
     }
 
-    /// `127.0.0.1` stands for either loopback: with IPv6 first, k3s binds the kubelet's health
-    /// port to `::1`. Whatever accepts the connection on `127.0.0.1` has the last word.
+    /// `127.0.0.1` stands for either loopback: with IPv6 first, k3s binds the kubelet's health port
+    /// to `::1`. That is tried only if `127.0.0.1` refuses the connection.
     async fn send(&self, url: Uri) -> Result<Response<Incoming>, Error> {
         let first = self.0.get(url.clone()).await;
         if first.as_ref().is_err_and(Error::is_connect)

@@ -146,7 +146,7 @@ async fn work(args: Args, helper: Result<reconnect::Helper, String>) -> anyhow::
         credentials: credentials.clone(),
         metrics: Metrics::install()?,
     });
-    let parts = Parts {
+    let shared = Shared {
         node_name,
         namespace,
         boot_id,
@@ -162,7 +162,7 @@ async fn work(args: Args, helper: Result<reconnect::Helper, String>) -> anyhow::
         sources,
         listener: Arc::new(listener),
     };
-    let _tasks = start_tasks(parts, metrics_address);
+    let _tasks = start_tasks(shared, metrics_address);
 
     heartbeat.ended().await;
     bail!("the heartbeat's thread has ended")
@@ -170,7 +170,7 @@ async fn work(args: Args, helper: Result<reconnect::Helper, String>) -> anyhow::
 
 /// What the tasks share, and what outlives a panic in any of them.
 #[derive(Clone)]
-struct Parts {
+struct Shared {
     node_name: String,
     namespace: String,
     boot_id: BootId,
@@ -187,8 +187,8 @@ struct Parts {
     listener: Arc<TcpListener>,
 }
 
-fn start_tasks(parts: Parts, metrics_address: Option<SocketAddr>) -> Tasks<Parts> {
-    let mut tasks = Tasks::new(parts);
+fn start_tasks(shared: Shared, metrics_address: Option<SocketAddr>) -> Tasks<Shared> {
+    let mut tasks = Tasks::new(shared);
     tasks.keep_running("memory", |it| it.heartbeat.keep_memory(it.store));
     tasks.keep_running("notices", pass_on_notices);
     tasks.keep_running("credentials", |it| it.credentials.follow());
@@ -241,16 +241,21 @@ fn start_tasks(parts: Parts, metrics_address: Option<SocketAddr>) -> Tasks<Parts
 }
 
 /// Relays the notices, since a panic would drop the heartbeat's only queue with its reader.
-async fn pass_on_notices(parts: Parts) {
+async fn pass_on_notices(shared: Shared) {
     let (relay, relayed) = mpsc::channel(1);
     let forward = async move {
-        let mut notices = parts.notices.lock().await;
+        let mut notices = shared.notices.lock().await;
         while let Some(notice) = notices.recv().await
             && relay.send(notice).await.is_ok()
         {}
     };
     tokio::join!(
         forward,
-        heartbeat::pass_on_notices(relayed, parts.heartbeat, parts.job_client, parts.node_name)
+        heartbeat::pass_on_notices(
+            relayed,
+            shared.heartbeat,
+            shared.job_client,
+            shared.node_name
+        )
     );
 }

@@ -89,9 +89,9 @@ impl Backoff {
     }
 }
 
-/// A random duration from zero to `most`.
-pub fn up_to(most: Duration, rng: &mut Rng) -> Duration {
-    most.mul_f64(rng.f64())
+/// A random duration from zero to `max`.
+pub fn up_to(max: Duration, rng: &mut Rng) -> Duration {
+    max.mul_f64(rng.f64())
 }
 
 #[cfg(test)]

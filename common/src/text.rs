@@ -13,9 +13,9 @@ pub fn printable(text: &str) -> String {
     line
 }
 
-/// Cuts `text` to `most` characters, and marks the cut.
-pub fn clipped(text: &str, most: usize) -> String {
-    match text.char_indices().nth(most) {
+/// Cuts `text` to `max` characters, and marks the cut.
+pub fn clipped(text: &str, max: usize) -> String {
+    match text.char_indices().nth(max) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),
     }

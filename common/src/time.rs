@@ -76,7 +76,7 @@ pub struct Span(pub Duration);
 
 impl Span {
     /// Longer than any use, and short enough that no sum or product overflows.
-    const LONGEST: Self = Self::from_secs(8760 * 3600);
+    const MAX: Self = Self::from_secs(8760 * 3600);
 
     pub const fn from_secs(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
@@ -121,7 +121,7 @@ impl FromStr for Span {
         parsed
             .ok()
             .map(Self)
-            .filter(|span| *span <= Self::LONGEST)
+            .filter(|span| *span <= Self::MAX)
             .ok_or_else(|| BadSpan(text.into()))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use holdfast_sim::scenario::{Ailment, Reach, SETTLED, Servers, Trouble};
+use holdfast_sim::scenario::{Reach, SETTLED, ServerFault, Servers, Trouble};
 use holdfast_sim::{Scenario, Time, millis, secs};
 
 use crate::heartbeat::{Fault, Group, NodeResult, Trial, TrialResult};
@@ -48,19 +48,19 @@ fn calm(group: Group) -> Scenario {
 }
 
 fn inflict(fault: Fault, at: Time, scenario: &mut Scenario) {
-    let (seconds, servers, ailment) = match fault {
-        Fault::OneServerLosesEtcd => (90, Servers::A, Ailment::EtcdStalls),
-        Fault::OneServerGoesSilent => (90, Servers::A, Ailment::LinkStalls),
+    let (seconds, servers, server_fault) = match fault {
+        Fault::OneServerLosesEtcd => (90, Servers::A, ServerFault::EtcdStalls),
+        Fault::OneServerGoesSilent => (90, Servers::A, ServerFault::LinkStalls),
         Fault::BalancerConnectionsGoSilent => {
             return scenario.add(at, Duration::ZERO, Trouble::BalancerForgets);
         }
         // A server pings etcd after 30 s of silence, and gives it 10 s to answer.
-        Fault::EtcdConnectionsGoSilent => (40, Servers::ALL, Ailment::EtcdConnectionDies),
+        Fault::EtcdConnectionsGoSilent => (40, Servers::ALL, ServerFault::EtcdConnectionDies),
         Fault::AllServersLoseEtcd { seconds } | Fault::EtcdFreezes { seconds } => {
-            (seconds, Servers::ALL, Ailment::EtcdStalls)
+            (seconds, Servers::ALL, ServerFault::EtcdStalls)
         }
     };
-    scenario.add(at, secs(seconds), Trouble::Servers(servers, ailment));
+    scenario.add(at, secs(seconds), Trouble::Servers(servers, server_fault));
     if servers == Servers::A {
         scenario.add(at + secs(10), secs(80), Trouble::BalancerDrops(servers));
     }

@@ -18,7 +18,7 @@ use crate::clock;
 
 /// Servers and proxies allow 100 streams or more. The rest are kept for the Lease and the jobs.
 pub const MAX_CALLS: usize = 64;
-const DOUBT_AFTER: Duration = Duration::from_secs(5);
+const SLOW_CALL: Duration = Duration::from_secs(5);
 
 impl Handle {
     /// A call waits until there is a route, and makes the heartbeat check that route if it fails
@@ -29,7 +29,7 @@ impl Handle {
             let this = this.clone();
             async move {
                 let stream = this.calls.clone().acquire_owned().await?;
-                let response = this.send_or_doubt(request).await?;
+                let response = this.send_and_monitor(request).await?;
                 // A watch keeps its stream for as long as its body is read.
                 anyhow::Ok(response.map(|body| {
                     body.map_frame(move |frame| {
@@ -42,7 +42,7 @@ impl Handle {
         kube::Client::new(service_fn(call), namespace)
     }
 
-    /// For the machine's own jobs, which it counts and judges itself.
+    /// For the state machine's jobs, which it limits and retries itself.
     pub(crate) fn job_client(&self) -> kube::Client {
         let this = self.clone();
         let call = move |request| {
@@ -52,9 +52,9 @@ impl Handle {
         kube::Client::new(service_fn(call), "default")
     }
 
-    async fn send_or_doubt(&self, request: Request<Body>) -> anyhow::Result<Response<Incoming>> {
+    async fn send_and_monitor(&self, request: Request<Body>) -> anyhow::Result<Response<Incoming>> {
         let mut response = pin!(self.route_connection().await?.send(request));
-        let Ok(prompt) = timeout(DOUBT_AFTER, &mut response).await else {
+        let Ok(prompt) = timeout(SLOW_CALL, &mut response).await else {
             self.tell(Event::RouteDoubted);
             return response.await;
         };

@@ -41,8 +41,8 @@ pub struct ReconnectRequest {
     pub dry_run: bool,
 }
 
-/// None of these ever makes the sender wait for a reader.
-pub struct Outlets {
+/// The channels to other threads. Sending on them never blocks.
+pub struct Outputs {
     pub published: watch::Sender<Arc<Heartbeat>>,
     pub memory: watch::Sender<Option<Memory>>,
     pub route: watch::Sender<Option<SharedRoute>>,
@@ -52,7 +52,7 @@ pub struct Outlets {
     pub reconnect: watch::Sender<Option<ReconnectRequest>>,
 }
 
-/// In the order in which they are heard. A reply that came with a GOAWAY precedes the connection's
+/// In the order in which they are polled. A reply that came with a GOAWAY precedes the connection's
 /// end, and that precedes the end of its watch.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Source {
@@ -69,7 +69,7 @@ pub struct Driver {
     dialer: Dialer,
     kubelet: PlainHttp,
     config: watch::Receiver<Arc<Config>>,
-    outlets: Outlets,
+    outputs: Outputs,
     connections: BTreeMap<ConnectionId, Connection>,
     selected: Option<ConnectionId>,
     route: Option<Route>,
@@ -83,7 +83,7 @@ impl Driver {
         node_name: String,
         dialer: Dialer,
         config: watch::Receiver<Arc<Config>>,
-        outlets: Outlets,
+        outputs: Outputs,
     ) -> Self {
         Self {
             machine,
@@ -91,7 +91,7 @@ impl Driver {
             dialer,
             kubelet: PlainHttp::default(),
             config,
-            outlets,
+            outputs,
             connections: BTreeMap::new(),
             selected: None,
             route: None,
@@ -110,7 +110,7 @@ impl Driver {
                 event = first_event(&mut self.sources) => event,
                 Some(message) = inbox.recv() => match message {
                     Message::Event(event) => event,
-                    Message::JobEnded(run, failure) if self.outlets.jobs.finish(run) => {
+                    Message::JobEnded(run, failure) if self.outputs.jobs.finish(run) => {
                         Event::JobEnded(run.job, failure)
                     }
                     Message::JobEnded(..) => continue,
@@ -121,11 +121,11 @@ impl Driver {
             // First, so that a job that is started now, or a call that is cut off, finds it.
             self.share_route();
             for action in actions {
-                self.carry_out(action);
+                self.execute(action);
             }
             self.dialer
                 .keep_only(|path| self.machine.paths().any(|known| known == path));
-            self.outlets
+            self.outputs
                 .published
                 .send_replace(Arc::new(self.machine.clone()));
         }
@@ -138,17 +138,17 @@ impl Driver {
         }
         let before = self.route.as_ref().map(|it| it.connection);
         if let Some(route) = route.as_ref().filter(|it| Some(it.connection) != before) {
-            self.outlets.route_path.send_replace(route.path.clone());
+            self.outputs.route_path.send_replace(route.path.clone());
         }
         let shared = route.as_ref().map(|route| SharedRoute {
             connection: self.connections[&route.connection].clone(),
             held_until: route.held_until,
         });
-        self.outlets.route.send_replace(shared);
+        self.outputs.route.send_replace(shared);
         self.route = route;
     }
 
-    fn carry_out(&mut self, action: Action) {
+    fn execute(&mut self, action: Action) {
         match action {
             Action::Dial {
                 connection,
@@ -171,14 +171,14 @@ impl Driver {
             Action::CheckKubelet => self.check_kubelet(),
             Action::Watch { .. } => self.watch(),
             Action::StopWatching => drop(self.sources.remove(&Source::Watch(self.selected()))),
-            Action::Start(job) => self.outlets.jobs.start(job),
-            Action::Stop(job) => self.outlets.jobs.stop(job),
+            Action::Start(job) => self.outputs.jobs.start(job),
+            Action::Stop(job) => self.outputs.jobs.stop(job),
             Action::ReconnectKubelet { dry_run } => {
                 let at = clock::uptime();
-                (self.outlets.reconnect).send_replace(Some(ReconnectRequest { at, dry_run }));
+                (self.outputs.reconnect).send_replace(Some(ReconnectRequest { at, dry_run }));
             }
-            Action::Remember(memory) => drop(self.outlets.memory.send_replace(Some(*memory))),
-            Action::Report(notice) => drop(self.outlets.notices.try_send(notice)),
+            Action::Remember(memory) => drop(self.outputs.memory.send_replace(Some(*memory))),
+            Action::Report(notice) => drop(self.outputs.notices.try_send(notice)),
         }
     }
 
@@ -223,7 +223,7 @@ impl Driver {
         let response = async move {
             let response = connection.send(request).await;
             if response.is_err() && connection.has_ended() {
-                // The machine hears of that once, as `Disconnected`, and then cancels this.
+                // The machine gets one `Disconnected` event for that, and then cancels this.
                 pending::<()>().await;
             }
             response

@@ -15,7 +15,7 @@ use crate::api::Route;
 use crate::clock;
 use crate::store::{Record, Store};
 
-/// Longer than any hitch on a busy node, and far shorter than the grace period.
+/// Longer than any scheduling delay on a busy node, and far shorter than the grace period.
 const STUCK_AFTER: Duration = Duration::from_secs(10);
 
 impl Record for Memory {
@@ -31,7 +31,7 @@ pub struct Handle {
     pub(super) wanted_runs: Arc<WantedRuns>,
     pub(super) shared_route: watch::Receiver<Option<SharedRoute>>,
     pub(super) calls: Arc<Semaphore>,
-    pub(crate) reconnect_orders: watch::Receiver<Option<ReconnectRequest>>,
+    pub(crate) reconnect_requests: watch::Receiver<Option<ReconnectRequest>>,
     pub route: Route,
 }
 
@@ -62,7 +62,7 @@ impl Handle {
         self.inbox.closed().await;
     }
 
-    /// Hands over what the store holds, and then stores each change.
+    /// Sends the stored record to the heartbeat, and then stores each change.
     pub async fn keep_memory(mut self, store: Store) {
         self.tell(Event::Recalled(Box::new(
             store.load().await.unwrap_or_default(),

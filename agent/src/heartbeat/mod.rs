@@ -20,7 +20,7 @@ use tokio::sync::{Semaphore, mpsc, watch};
 
 use self::client::MAX_CALLS;
 pub(crate) use self::driver::ReconnectRequest;
-use self::driver::{Driver, Outlets};
+use self::driver::{Driver, Outputs};
 pub use self::handle::Handle;
 use self::jobs::Jobs;
 pub use self::notices::pass_on_notices;
@@ -46,7 +46,7 @@ pub fn start(
     );
     let (inbox, messages) = mpsc::unbounded_channel();
     let (notices, notice_queue) = mpsc::channel(64);
-    let outlets = Outlets {
+    let outputs = Outputs {
         published: watch::Sender::new(Arc::new(machine.clone())),
         memory: watch::Sender::new(None),
         route: watch::Sender::new(None),
@@ -57,16 +57,16 @@ pub fn start(
     };
     let handle = Handle {
         inbox,
-        published: outlets.published.subscribe(),
-        memory: outlets.memory.subscribe(),
-        wanted_runs: Arc::new(outlets.jobs.subscribe()),
-        shared_route: outlets.route.subscribe(),
+        published: outputs.published.subscribe(),
+        memory: outputs.memory.subscribe(),
+        wanted_runs: Arc::new(outputs.jobs.subscribe()),
+        shared_route: outputs.route.subscribe(),
         calls: Arc::new(Semaphore::new(MAX_CALLS)),
-        reconnect_orders: outlets.reconnect.subscribe(),
-        route: outlets.route_path.subscribe(),
+        reconnect_requests: outputs.reconnect.subscribe(),
+        route: outputs.route_path.subscribe(),
     };
     let dialer = Dialer::new(credentials, config.clone(), MAX_IDLE_SOCKETS);
-    let driver = Driver::new(machine, node_name.to_owned(), dialer, config, outlets);
+    let driver = Driver::new(machine, node_name.to_owned(), dialer, config, outputs);
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use super::sock_diag;
 use crate::api::CredentialSource;
 
-const RESOLVE_WITHIN: Duration = Duration::from_secs(2);
+const DNS_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct KubeletConnections {
@@ -54,7 +54,7 @@ async fn resolve(names: &[Endpoint]) -> anyhow::Result<Option<Vec<SocketAddr>>> 
     if names.is_empty() {
         return Ok(None);
     }
-    let lookup = |name: &Endpoint| timeout(RESOLVE_WITHIN, lookup_host(name.to_string()));
+    let lookup = |name: &Endpoint| timeout(DNS_TIMEOUT, lookup_host(name.to_string()));
     let answers = join_all(names.iter().map(lookup)).await.into_iter();
     let addresses: Vec<_> = answers.flatten().flatten().flatten().collect();
     ensure!(

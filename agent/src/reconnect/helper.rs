@@ -19,11 +19,11 @@ use super::find::KubeletConnections;
 use super::{privilege, sock_diag};
 
 pub const COMMAND: &str = "reconnect-helper";
-/// Less than the least gap between two tries. It limits an agent that has gone wrong.
-const REST: Duration = Duration::from_secs(5);
+/// Below the heartbeat's shortest gap between reconnects. It limits a faulty agent.
+const MIN_REQUEST_GAP: Duration = Duration::from_secs(5);
 const MAX_REQUEST_BYTES: u64 = 64 << 10;
 /// The first listing may have to load a kernel module.
-const ANSWERS_WITHIN: Duration = Duration::from_secs(30);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
 type Answer = Result<(), String>;
 
@@ -77,7 +77,7 @@ impl Helper {
         self.answer().await
     }
 
-    /// Returns once the process has ended, with the words for that.
+    /// Waits for the process to exit, and returns a message that says so.
     pub(super) async fn ended(&mut self) -> String {
         let status = self.process.wait().await;
         let how = status.map_or_else(|error| error.to_string(), |status| status.to_string());
@@ -85,8 +85,8 @@ impl Helper {
     }
 
     async fn answer(&mut self) -> anyhow::Result<()> {
-        let line = tokio::time::timeout(ANSWERS_WITHIN, self.answers.next_line()).await;
-        // A late answer would be taken for that to the next request.
+        let line = tokio::time::timeout(ANSWER_TIMEOUT, self.answers.next_line()).await;
+        // Kill it on a timeout: a late answer would be matched with the next request.
         let line = line.inspect_err(|_| drop(self.process.start_kill())).ok();
         let line = line.transpose()?.flatten();
         let answer: Answer = serde_json::from_str(&line.context("the helper does not answer")?)?;
@@ -104,7 +104,7 @@ pub fn run() -> anyhow::Result<()> {
     while probed.is_ok() && (io::stdin().lock().take(MAX_REQUEST_BYTES)).read_line(&mut line)? > 0 {
         answer(&close(serde_json::from_str(&line)?))?;
         line.clear();
-        thread::sleep(REST);
+        thread::sleep(MIN_REQUEST_GAP);
     }
     Ok(())
 }

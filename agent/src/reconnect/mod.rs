@@ -24,8 +24,8 @@ use crate::api::CredentialSource;
 use crate::clock;
 use crate::heartbeat::{Handle, ReconnectRequest};
 
-/// After this, the renewal that allowed an order no longer shows that a server works.
-const ORDER_HOLDS_FOR: Duration = Duration::from_secs(3);
+/// After this, the renewal that allowed the request no longer shows that a server works.
+const REQUEST_VALID_FOR: Duration = Duration::from_secs(3);
 
 /// Returns once there is no helper. The agent has no capability left to start another.
 pub async fn serve(
@@ -35,7 +35,7 @@ pub async fn serve(
     config: watch::Receiver<Arc<Config>>,
 ) {
     let why = match helper {
-        Ok(helper) => take_orders(helper, &heartbeat, &credentials, &config).await,
+        Ok(helper) => serve_requests(helper, &heartbeat, &credentials, &config).await,
         Err(why) => why.clone(),
     };
     heartbeat.tell(Event::ReconnectProbed(Err(why.clone())));
@@ -43,7 +43,7 @@ pub async fn serve(
 }
 
 /// Returns why it has ended.
-async fn take_orders(
+async fn serve_requests(
     helper: &mut Helper,
     heartbeat: &Handle,
     credentials: &CredentialSource,
@@ -53,26 +53,26 @@ async fn take_orders(
         return format!("{why:#}");
     }
     heartbeat.tell(Event::ReconnectProbed(Ok(())));
-    let mut orders = heartbeat.reconnect_orders.clone();
+    let mut requests = heartbeat.reconnect_requests.clone();
     loop {
         tokio::select! {
             why = helper.ended() => {
                 tracing::warn!(why, "the kubelet can no longer be reconnected");
                 return why;
             }
-            Ok(()) = orders.changed() => {}
+            Ok(()) = requests.changed() => {}
         }
-        let (order, config) = (*orders.borrow_and_update(), config.borrow().clone());
-        if let Some(order) = order
-            && let Err(why) = carry_out(order, helper, heartbeat, credentials, &config).await
+        let (request, config) = (*requests.borrow_and_update(), config.borrow().clone());
+        if let Some(request) = request
+            && let Err(why) = reconnect(request, helper, heartbeat, credentials, &config).await
         {
             heartbeat.tell(Event::KubeletReconnected(Err(format!("{why:#}"))));
         }
     }
 }
 
-async fn carry_out(
-    order: ReconnectRequest,
+async fn reconnect(
+    request: ReconnectRequest,
     helper: &mut Helper,
     heartbeat: &Handle,
     credentials: &CredentialSource,
@@ -80,11 +80,11 @@ async fn carry_out(
 ) -> anyhow::Result<()> {
     let machine = heartbeat.snapshot();
     let found = find(&config.heartbeat, machine.paths(), credentials).await?;
-    let is_fresh = clock::uptime().since(order.at) < ORDER_HOLDS_FOR;
+    let is_fresh = clock::uptime().since(request.at) < REQUEST_VALID_FOR;
     ensure!(is_fresh, "the connections were not found in time");
     let peers = found.peers.iter().copied().map(Endpoint::from).collect();
     heartbeat.tell(Event::KubeletReconnected(Ok(peers)));
-    match order.dry_run {
+    match request.dry_run {
         true => Ok(()),
         false => helper.close(&found).await,
     }

@@ -15,9 +15,9 @@ use tokio::task::JoinHandle;
 use super::{Sources, routes};
 
 const CONNECTION_DEADLINE: Duration = Duration::from_secs(5);
-const LARGEST_REQUEST: usize = 16 << 10;
-const MOST_CONNECTIONS: usize = 64;
-const BETWEEN_BINDS: Duration = Duration::from_secs(5);
+const MAX_REQUEST_BYTES: usize = 16 << 10;
+const MAX_CONNECTIONS: usize = 64;
+const BIND_RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 pub async fn serve(listener: TcpListener, sources: Arc<Sources>) {
     serve_on(&listener, sources).await;
@@ -37,7 +37,7 @@ pub(crate) async fn serve_once_free(address: SocketAddr, sources: Arc<Sources>) 
         if let Ok(listener) = bound {
             break listener;
         }
-        tokio::time::sleep(BETWEEN_BINDS).await;
+        tokio::time::sleep(BIND_RETRY_INTERVAL).await;
         bound = TcpListener::bind(address).await;
     };
     tracing::info!(%address, "serving metrics");
@@ -53,8 +53,8 @@ pub(crate) async fn serve_on(listener: &TcpListener, sources: Arc<Sources>) {
             continue;
         };
         open.retain(|connection| !connection.is_finished());
-        // The oldest makes way, so that idle connections cannot lock the liveness probe out.
-        if open.len() >= MOST_CONNECTIONS {
+        // Close the oldest, so that idle connections cannot lock the liveness probe out.
+        if open.len() >= MAX_CONNECTIONS {
             open.pop_front().inspect(JoinHandle::abort);
         }
         open.push_back(tokio::spawn(answer(stream, sources.clone())));
@@ -68,7 +68,7 @@ async fn answer(stream: TcpStream, sources: Arc<Sources>) {
     let mut http = http1::Builder::new();
     http.keep_alive(false)
         .half_close(true)
-        .max_buf_size(LARGEST_REQUEST);
+        .max_buf_size(MAX_REQUEST_BYTES);
     let _ = tokio::time::timeout(
         CONNECTION_DEADLINE,
         http.serve_connection(TokioIo::new(stream), service),

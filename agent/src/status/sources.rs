@@ -11,7 +11,7 @@ use crate::config::Settings;
 use crate::store::Store;
 use crate::{clock, heartbeat};
 
-/// Published copies only, so that a reader can hold up nothing and needs no API server.
+/// Published copies only, so that a reader blocks nothing and needs no API server.
 pub struct Sources {
     pub node_name: String,
     pub started_at: Uptime,

@@ -9,12 +9,12 @@ use super::{ConnectionId, Reopen, retry_after};
 use crate::retry::{Backoff, up_to};
 use crate::time::Uptime;
 
-/// A watch is opened anew after this, and up to a fifth more, which also tries the token.
+/// A watch is reopened after this, plus up to a fifth, which also checks the token.
 const WATCH_LIFETIME: Duration = Duration::from_secs(5 * 60);
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 const NODE_TIMEOUT: Duration = Duration::from_secs(7);
 const SURVEY_EVERY: Duration = Duration::from_secs(20 * 60);
-/// Below this an agent retries faster, so a count that a new cluster has outgrown does harm.
+/// Below this size an agent retries faster, so an outdated count would overload a growing cluster.
 const SMALL_BELOW_NODES: u32 = 200;
 const FIRST_RECOUNT_WITHIN: Duration = Duration::from_secs(60);
 const QUIET_AFTER_EVENT: Duration = Duration::from_secs(5 * 60);
@@ -25,7 +25,7 @@ pub enum Job {
     /// Gives the Node [`crate::heartbeat::COVERED_TAINT`].
     Taint,
     Untaint,
-    /// Every limit and every line depends on it.
+    /// All rate limits and spreads depend on the count.
     CountNodes,
     WatchNode,
     /// Reads the Node from etcd, while no server's cache keeps up.
@@ -56,7 +56,7 @@ impl Job {
         matches!(self, Self::WatchNode | Self::WatchServers)
     }
 
-    /// The scheduler acts on these, so they do not rest with the other jobs.
+    /// The scheduler acts on these, so they are not postponed with the other jobs.
     pub fn is_taint(self) -> bool {
         matches!(self, Self::Taint | Self::Untaint)
     }
@@ -65,7 +65,7 @@ impl Job {
         matches!(self, Self::PostEvent | Self::PostCovered)
     }
 
-    /// How fast the fleet gets through it, when it falls due on all nodes at once.
+    /// The rate for the whole fleet, when the job is due on all nodes at once.
     fn fleet_per_second(self) -> u32 {
         match self {
             Self::Taint | Self::Untaint => 200,
@@ -120,11 +120,11 @@ impl Jobs {
         Self { states, recount }
     }
 
-    /// Puts the job in line, unless it is already.
+    /// Schedules the job, unless it is scheduled already.
     pub fn request(&mut self, job: Job, now: Uptime, rng: &mut Rng) {
         let state = &mut self.states[job as usize];
         if state.next.is_none() {
-            state.next = Some(Turn::draw(now.max(state.not_before), rng));
+            state.next = Some(Turn::random(now.max(state.not_before), rng));
         }
     }
 
@@ -132,21 +132,21 @@ impl Jobs {
         self.states[job as usize].next = None;
     }
 
-    /// Keeps the job in line for as long as it is wanted, with a back-off from run to run.
-    pub fn want(&mut self, job: Job, is_wanted: bool, turn: impl FnOnce() -> Turn) {
+    /// Keeps the job scheduled while it is wanted, with a back-off between runs.
+    pub fn set_wanted(&mut self, job: Job, is_wanted: bool, turn: impl FnOnce() -> Turn) {
         let state = &mut self.states[job as usize];
         state.next = (is_wanted && state.run.is_none()).then(|| state.next.unwrap_or_else(turn));
     }
 
-    /// What the job was wanted for has come about.
+    /// Resets the back-off, once the job's effect has been seen.
     pub fn succeeded(&mut self, job: Job) {
         self.states[job as usize].retry.reset();
     }
 
-    /// Makes a watch that runs start again, in its turn.
+    /// Schedules a restart of a running watch.
     pub fn restart(&mut self, job: Job, now: Uptime, rng: &mut Rng) {
         if self.states[job as usize].run.is_some() {
-            self.states[job as usize].next = Some(Turn::draw(now, rng));
+            self.states[job as usize].next = Some(Turn::random(now, rng));
         }
     }
 
@@ -226,13 +226,19 @@ impl Jobs {
         }
     }
 
-    /// Returns whether the job ran there. A server that fails takes a third of the fleet's watches
-    /// with it, so each waits for its turn.
-    pub fn lost(&mut self, job: Job, connection: ConnectionId, now: Uptime, rng: &mut Rng) -> bool {
+    /// Returns whether the job ran on that connection. It restarts at a random turn, because a
+    /// failed server ends a third of the fleet's watches at once.
+    pub fn connection_closed(
+        &mut self,
+        job: Job,
+        connection: ConnectionId,
+        now: Uptime,
+        rng: &mut Rng,
+    ) -> bool {
         let state = &mut self.states[job as usize];
         let was_there = (state.run.take_if(|run| run.connection == connection)).is_some();
         if was_there && !job.is_event() {
-            state.next = Some(Turn::draw(now, rng));
+            state.next = Some(Turn::random(now, rng));
         }
         was_there
     }

@@ -8,15 +8,15 @@ use fastrand::Rng;
 
 use crate::time::Uptime;
 
-/// Four times what the kubelets of 5,000 nodes spend on their Leases in calm. That leaves each
-/// agent enough for a conflict, a read, a renewal and a new watch in a row.
+/// Four times the normal Lease traffic of 5,000 kubelets. That leaves each agent enough for a
+/// conflict, a read, a renewal and a new watch in a row.
 pub const FLEET_REQUESTS_PER_SECOND: u32 = 2000;
-/// Attempts that get no answer pile up in slow servers, and control planes are sized for their
-/// clusters. So retries stay within 2.5 times what the kubelets send in calm.
+/// Unanswered attempts pile up in slow servers, and control planes are sized for their clusters. So
+/// retries stay within 2.5 times the kubelets' normal Lease traffic.
 pub const USUAL_RETRY_GAP: Duration = Duration::from_secs(4);
 /// A small fleet may retry faster, up to this, and a large one must retry slower.
 const FLEET_RETRIES_PER_SECOND: RangeInclusive<u32> = 50..=750;
-/// Until it has counted, an agent takes the largest cluster that still gets the default pace.
+/// The size to assume until the nodes are counted: the largest that gets the default pace.
 pub const ASSUMED_NODES: u32 = 1000;
 
 /// At most `requests` in any `window`.
@@ -28,8 +28,8 @@ pub struct Allowance {
 }
 
 impl Allowance {
-    const MOST_REQUESTS: u32 = 40;
-    const MOST_IN_FLIGHT: u32 = 6;
+    const MAX_REQUESTS: u32 = 40;
+    const MAX_IN_FLIGHT: u32 = 6;
 
     pub fn among(nodes: Option<u32>) -> Self {
         let nodes = nodes.unwrap_or(ASSUMED_NODES).max(1);
@@ -42,9 +42,9 @@ impl Allowance {
             gap_at(FLEET_RETRIES_PER_SECOND.start()),
         );
         Self {
-            requests: share.min(Self::MOST_REQUESTS),
+            requests: share.min(Self::MAX_REQUESTS),
             window,
-            retry_gap: retry_gap.max(window / Self::MOST_REQUESTS),
+            retry_gap: retry_gap.max(window / Self::MAX_REQUESTS),
         }
     }
 
@@ -53,50 +53,58 @@ impl Allowance {
         self.retry_gap
     }
 
+    /// The older name of [`Self::max_in_flight`].
     pub fn most_in_flight(self) -> usize {
-        (self.requests / 2).min(Self::MOST_IN_FLIGHT) as usize
+        self.max_in_flight()
+    }
+
+    pub fn max_in_flight(self) -> usize {
+        (self.requests / 2).min(Self::MAX_IN_FLIGHT) as usize
     }
 }
 
 /// When the latest requests were sent.
 #[derive(Clone, Debug, Default)]
-pub struct Spending(VecDeque<Uptime>);
+pub struct RequestLog(VecDeque<Uptime>);
 
-impl Spending {
-    /// When one more request leaves `reserve` for those that matter more.
+impl RequestLog {
+    /// When a request may be sent, and still leave `reserve` requests for more urgent ones.
     pub fn free_at(&self, allowance: Allowance, reserve: u32) -> Uptime {
         self.0
             .get((allowance.requests - reserve) as usize - 1)
             .map_or(Uptime::ZERO, |sent| *sent + allowance.window)
     }
 
-    pub fn spend(&mut self, now: Uptime) {
-        self.0.truncate(Allowance::MOST_REQUESTS as usize - 1);
+    pub fn record(&mut self, now: Uptime) {
+        self.0.truncate(Allowance::MAX_REQUESTS as usize - 1);
         self.0.push_front(now);
     }
 }
 
-/// One agent's place in line, for work that falls due on all nodes at once.
+/// A start time with jitter that grows with the fleet, for work that is due on all nodes at once.
 #[derive(Clone, Copy, Debug)]
 pub struct Turn {
     from: Uptime,
-    place: f64,
+    position: f64,
 }
 
 impl Turn {
-    pub fn draw(from: Uptime, rng: &mut Rng) -> Self {
+    pub fn random(from: Uptime, rng: &mut Rng) -> Self {
         Self {
             from,
-            place: rng.f64(),
+            position: rng.f64(),
         }
     }
 
     pub fn first(from: Uptime) -> Self {
-        Self { from, place: 0.0 }
+        Self {
+            from,
+            position: 0.0,
+        }
     }
 
-    /// How long the fleet takes for one turn each, at `per_second` turns a second.
-    pub fn line(nodes: Option<u32>, per_second: u32) -> Duration {
+    /// The time over which the fleet's turns are spread, at `per_second` turns a second.
+    pub fn spread(nodes: Option<u32>, per_second: u32) -> Duration {
         Duration::from_secs(nodes.unwrap_or(ASSUMED_NODES).into()) / per_second
     }
 
@@ -105,6 +113,6 @@ impl Turn {
     }
 
     pub fn at(self, nodes: Option<u32>, per_second: u32) -> Uptime {
-        self.from + Self::line(nodes, per_second).mul_f64(self.place)
+        self.from + Self::spread(nodes, per_second).mul_f64(self.position)
     }
 }

@@ -53,9 +53,9 @@ pub enum AttemptResult {
     /// A lasting refusal, such as a missing right.
     Refused,
     Failed,
-    /// Given up: overtaken, pushed out by a newer attempt, or timed out.
+    /// Cancelled: another write landed, a newer attempt needed its place, or it timed out.
     Unanswered,
-    /// Called back because renewing was no longer allowed.
+    /// Cancelled because renewing was no longer allowed.
     Withdrawn,
 }
 
@@ -72,7 +72,7 @@ impl AttemptResult {
         Self::Withdrawn,
     ];
 
-    /// Whether the server got as far as the Lease.
+    /// Whether the server looked up the Lease.
     pub fn was_answered(self) -> bool {
         matches!(
             self,

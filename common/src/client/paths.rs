@@ -1,4 +1,4 @@
-//! The ways to an API server, and which to dial next.
+//! The addresses that lead to an API server, and which to dial next.
 
 use std::time::Duration;
 
@@ -11,8 +11,8 @@ use crate::time::Uptime;
 
 /// After this a path that failed ranks as before, so that a fleet spreads out once more.
 const SUSPECT_FOR: Duration = Duration::from_secs(5 * 60);
-const MOST_DISCOVERED: usize = 32;
-const MOST_ADDRESSES_OF_A_NAME: usize = 8;
+const MAX_DISCOVERED: usize = 32;
+const MAX_ADDRESSES_PER_NAME: usize = 8;
 
 /// What DNS last said of the seed, or of one of `api.endpoints`.
 #[derive(Clone, Debug, PartialEq)]
@@ -39,9 +39,9 @@ pub struct Path {
     /// A `Retry-After` for a read or a renewal holds everything.
     pub held_until: Uptime,
     /// Any other holds only watches and jobs: a server whose cache is not ready takes writes.
-    upkeep_held_until: Uptime,
+    background_held_until: Uptime,
     failed_at: Option<Uptime>,
-    /// A dial that no renewal waits for comes no sooner.
+    /// The earliest time for a standby dial.
     spare_dial_at: Uptime,
     backoff: Backoff,
     write_latency: Option<Duration>,
@@ -51,7 +51,7 @@ pub struct Path {
 impl Path {
     fn new(endpoint: Endpoint, name: Option<Endpoint>, source: PathSource, rng: &mut Rng) -> Self {
         let is_shared = name.is_none() && (source == PathSource::Seed || !endpoint.is_ip_address());
-        let longest = Duration::from_secs(if is_shared { 30 } else { 300 });
+        let max_wait = Duration::from_secs(if is_shared { 30 } else { 300 });
         Self {
             endpoint,
             name,
@@ -62,10 +62,13 @@ impl Path {
             tried_at: None,
             is_visited: false,
             held_until: Uptime::ZERO,
-            upkeep_held_until: Uptime::ZERO,
+            background_held_until: Uptime::ZERO,
             failed_at: None,
             spare_dial_at: Uptime::ZERO,
-            backoff: Backoff::new(Duration::from_secs(if is_shared { 1 } else { 10 }), longest),
+            backoff: Backoff::new(
+                Duration::from_secs(if is_shared { 1 } else { 10 }),
+                max_wait,
+            ),
             write_latency: None,
             last: None,
         }
@@ -139,15 +142,15 @@ impl Paths {
     /// An empty list never erases the last good one.
     pub fn discover(&mut self, endpoints: Vec<Endpoint>, api: &ApiConfig, rng: &mut Rng) {
         if !endpoints.is_empty() {
-            self.discovered = tidy(endpoints, MOST_DISCOVERED);
+            self.discovered = sorted_unique(endpoints, MAX_DISCOVERED);
             self.configure(api, rng);
         }
     }
 
-    /// Nor does an empty answer from DNS.
+    /// An empty answer from DNS never erases the last good one.
     pub fn resolve(&mut self, mut answer: Resolved, api: &ApiConfig, rng: &mut Rng) {
         if !answer.addresses.is_empty() {
-            answer.addresses = tidy(answer.addresses, MOST_ADDRESSES_OF_A_NAME);
+            answer.addresses = sorted_unique(answer.addresses, MAX_ADDRESSES_PER_NAME);
             self.resolved.retain(|known| known.name != answer.name);
             self.resolved.push(answer);
             self.resolved.sort_by(|a, b| a.name.cmp(&b.name));
@@ -214,8 +217,10 @@ impl Paths {
             .map_or(Uptime::ZERO, |path| path.held_until)
     }
 
-    pub fn upkeep_held_until(&self, endpoint: &Endpoint) -> Uptime {
-        (self.get(endpoint)).map_or(Uptime::ZERO, |it| it.held_until.max(it.upkeep_held_until))
+    pub fn background_held_until(&self, endpoint: &Endpoint) -> Uptime {
+        (self.get(endpoint)).map_or(Uptime::ZERO, |it| {
+            it.held_until.max(it.background_held_until)
+        })
     }
 
     /// When the next `Retry-After` ends.
@@ -224,7 +229,7 @@ impl Paths {
         ends.filter(|end| *end > now).min()
     }
 
-    /// No discovered address has ever worked, so a firewall may stand before them all.
+    /// Whether it is a discovered address and none of those has ever worked, as behind a firewall.
     pub fn is_unproven(&self, path: &Path) -> bool {
         let mut discovered = self.all.iter().filter(|it| it.source == path.source);
         path.source == PathSource::Discovered && !discovered.any(|it| it.has_worked)
@@ -283,12 +288,12 @@ impl Paths {
         }
     }
 
-    pub fn start_from_the_best(&mut self) {
+    pub fn reset_try_order(&mut self) {
         self.unproven_tried_at = None;
         self.all.iter_mut().for_each(|path| path.tried_at = None);
     }
 
-    /// The best path for a dial that no renewal waits for, and when it may be dialled.
+    /// The best path for a standby connection, and when it may be dialled.
     pub fn next_spare(
         &self,
         now: Uptime,
@@ -324,9 +329,9 @@ impl Paths {
         }
     }
 
-    pub fn hold_upkeep(&mut self, endpoint: &Endpoint, until: Uptime) {
+    pub fn hold_background(&mut self, endpoint: &Endpoint, until: Uptime) {
         if let Some(path) = self.get_mut(endpoint) {
-            path.upkeep_held_until = path.upkeep_held_until.max(until);
+            path.background_held_until = path.background_held_until.max(until);
         }
     }
 
@@ -366,9 +371,9 @@ fn find<'a>(paths: &'a [Path], endpoint: &Endpoint) -> Option<&'a Path> {
     paths.iter().find(|path| path.endpoint == *endpoint)
 }
 
-fn tidy(mut endpoints: Vec<Endpoint>, most: usize) -> Vec<Endpoint> {
+fn sorted_unique(mut endpoints: Vec<Endpoint>, max: usize) -> Vec<Endpoint> {
     endpoints.sort();
     endpoints.dedup();
-    endpoints.truncate(most);
+    endpoints.truncate(max);
     endpoints
 }

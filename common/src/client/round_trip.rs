@@ -1,13 +1,13 @@
-//! Tells a server that is behind with its work from one that is far away.
+//! Estimates the network's round trip, to tell an overloaded server from a distant one.
 
 use std::time::Duration;
 
 use crate::time::Uptime;
 
-/// A ping does no work in the server, so one that takes longer has waited for a processor.
-const ALWAYS_PROMPT: Duration = Duration::from_millis(500);
-const LEAST_PATIENCE: Duration = Duration::from_millis(250);
-/// A queue grows and shrinks. Pings that stay evenly slow for this long show a slow network.
+/// A ping needs no work in the server, so one that takes longer has waited for CPU.
+const FAST_PING: Duration = Duration::from_millis(500);
+const MIN_PING_TIMEOUT: Duration = Duration::from_millis(250);
+/// Pings that stay evenly slow for this long show a slow network, since a queue's delay varies.
 const NEW_NORMAL_AFTER: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Debug, Default)]
@@ -20,8 +20,8 @@ pub struct RoundTrip {
 impl RoundTrip {
     /// What a ping would have taken. A handshake has three round trips, but waits in one queue.
     pub fn of_handshake(&self, took: Duration) -> Duration {
-        let rest = self.usual.map(|usual| took.saturating_sub(usual * 2));
-        rest.unwrap_or_default().max(took / 3)
+        let queued = self.usual.map(|usual| took.saturating_sub(usual * 2));
+        queued.unwrap_or_default().max(took / 3)
     }
 
     pub fn usual(&self) -> Duration {
@@ -29,8 +29,8 @@ impl RoundTrip {
     }
 
     /// How long to wait for a ping before turning to another connection.
-    pub fn patience(&self) -> Duration {
-        (self.usual() * 2).max(LEAST_PATIENCE)
+    pub fn ping_timeout(&self) -> Duration {
+        (self.usual() * 2).max(MIN_PING_TIMEOUT)
     }
 
     /// A request was answered in this time. The first handshake may have waited out an outage.
@@ -38,11 +38,11 @@ impl RoundTrip {
         self.usual = self.usual.map(|usual| usual.min(took));
     }
 
-    /// Returns whether that was prompt.
+    /// Records a ping, and returns whether it was fast.
     pub fn measured(&mut self, now: Uptime, took: Duration) -> bool {
         let usual = *self.usual.get_or_insert(took);
-        if took <= ALWAYS_PROMPT.max(usual * 2) {
-            // It rises slowly, so that a queue that grows does not carry it along.
+        if took <= FAST_PING.max(usual * 2) {
+            // The estimate rises slowly, so that a growing queue is not taken for the network.
             (self.usual, self.slow) = (Some(took.min((usual * 15 + took) / 16)), None);
             return true;
         }

@@ -38,10 +38,12 @@ impl Default for ApiConfig {
 }
 
 impl ApiConfig {
-    pub const MOST_ENDPOINTS: usize = 16;
+    pub const MAX_ENDPOINTS: usize = 16;
+    /// The older name of [`Self::MAX_ENDPOINTS`].
+    pub const MOST_ENDPOINTS: usize = Self::MAX_ENDPOINTS;
 
     pub(super) fn check_count(key: &'static str, endpoints: &[Endpoint]) -> Result<(), Conflict> {
-        let (count, most) = (endpoints.len(), Self::MOST_ENDPOINTS);
+        let (count, most) = (endpoints.len(), Self::MAX_ENDPOINTS);
         if count > most {
             let advice = format!("{count} are too many: list at most {most}");
             return Err(Conflict { key, advice });

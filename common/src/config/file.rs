@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::outline::Outline;
+use super::key_index::KeyIndex;
 use super::{
     ApiConfig, Config, Conflict, DrainConfig, HeartbeatConfig, MetricsConfig, Mode, StatusConfig,
 };
@@ -226,7 +226,7 @@ impl ConfigError {
         let location = error.location();
         Self {
             key: location
-                .and_then(|location| Outline::of(text).key_at(location).map(str::to_owned)),
+                .and_then(|location| KeyIndex::of(text).key_at(location).map(str::to_owned)),
             line: location.map(|location| location.line()),
             advice: serde_saphyr::UserMessageFormatter
                 .format_message(error.without_snippet())
@@ -235,12 +235,12 @@ impl ConfigError {
     }
 
     fn of_conflict(text: &str, prefix: &str, conflict: Conflict) -> Self {
-        let outline = Outline::of(text);
+        let key_index = KeyIndex::of(text);
         let key = format!("{prefix}{}", conflict.key);
         // The key may be inherited or a default. Then the line of its section is the nearest there is.
-        let line = outline
+        let line = key_index
             .line_of(&key)
-            .or_else(|| outline.line_of(key.rsplit_once('.')?.0));
+            .or_else(|| key_index.line_of(key.rsplit_once('.')?.0));
         Self {
             key: Some(key),
             line,

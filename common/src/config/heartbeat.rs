@@ -66,31 +66,36 @@ impl HeartbeatConfig {
     pub const USUAL_GRACE: Duration = Duration::from_secs(50);
     /// The time that a renewal is given to land once an outage has ended.
     pub const LANDING: Duration = Duration::from_millis(1500);
-    const SHORTEST_RENEWAL_AGE: Duration = Duration::from_secs(1);
-    const SHORTEST_GRACE: Span = Span::from_secs(5);
+    const MIN_RENEWAL_AGE: Duration = Duration::from_secs(1);
+    const MIN_GRACE: Span = Span::from_secs(5);
 
-    /// The most that `rideThrough` can be under this grace period.
+    /// The older name of [`Self::max_ride_through`].
     pub fn longest_ride_through(grace: Duration) -> Duration {
-        grace.saturating_sub(Self::LANDING + Self::SHORTEST_RENEWAL_AGE)
+        Self::max_ride_through(grace)
+    }
+
+    /// The largest `rideThrough` that fits in this grace period.
+    pub fn max_ride_through(grace: Duration) -> Duration {
+        grace.saturating_sub(Self::LANDING + Self::MIN_RENEWAL_AGE)
     }
 
     pub(super) fn check(&self) -> Result<(), Conflict> {
         ApiConfig::check_count("heartbeat.kubeletEndpoints", &self.kubelet_endpoints)?;
         let grace = self.grace_period.fixed().unwrap_or(Span(Self::USUAL_GRACE));
-        if grace < Self::SHORTEST_GRACE {
+        if grace < Self::MIN_GRACE {
             let advice = format!(
                 "{grace} leaves no time to renew: use at least {}, or auto",
-                Self::SHORTEST_GRACE
+                Self::MIN_GRACE
             );
             return Err(Conflict {
                 key: "heartbeat.gracePeriod",
                 advice,
             });
         }
-        let longest = Span(Self::longest_ride_through(grace.0));
-        if let Some(asked) = self.ride_through.fixed().filter(|asked| *asked > longest) {
+        let max = Span(Self::max_ride_through(grace.0));
+        if let Some(asked) = self.ride_through.fixed().filter(|asked| *asked > max) {
             let advice = format!(
-                "{asked} does not fit in a grace period of {grace}: use at most {longest}, or auto"
+                "{asked} does not fit in a grace period of {grace}: use at most {max}, or auto"
             );
             return Err(Conflict {
                 key: "heartbeat.rideThrough",

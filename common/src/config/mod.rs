@@ -6,9 +6,9 @@ mod auto;
 mod drain;
 mod file;
 mod heartbeat;
+mod key_index;
 mod live;
 mod node;
-mod outline;
 mod section;
 #[cfg(test)]
 mod tests;

@@ -12,10 +12,10 @@ use crate::time::Uptime;
 
 pub const SERVER_TIMEOUT: Duration = Duration::from_secs(30);
 /// A server queues a request for a quarter of its timeout, and then answers 429. An attempt ends
-/// before that, or a stalled etcd would earn it a `Retry-After` that outlasts the stall.
+/// before that, or an etcd stall would cause a `Retry-After` that lasts longer than the stall.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(7);
-/// An attempt that was overtaken gets this long to show that its server works.
-const REPLY_MAY_LAG: Duration = Duration::from_secs(2);
+/// After another write has landed, an open attempt gets this long to show that its server works.
+const SUPERSEDED_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub struct Attempt {
@@ -82,16 +82,19 @@ impl InFlight {
         self.take(|attempt| attempt.expires_at <= now)
     }
 
-    /// Takes the oldest while there are more than `most`, or the oldest but one.
-    pub fn take_surplus(&mut self, most: usize, keep_oldest: bool) -> Option<Attempt> {
+    /// Removes the oldest attempt if there are more than `max`, or with `keep_oldest` the second
+    /// oldest.
+    pub fn take_surplus(&mut self, max: usize, keep_oldest: bool) -> Option<Attempt> {
         let index = usize::from(keep_oldest && self.attempts.len() > 1);
-        (self.attempts.len() > most).then(|| self.attempts.remove(index))
+        (self.attempts.len() > max).then(|| self.attempts.remove(index))
     }
 
-    /// The Lease has moved on.
-    pub fn overtaken(&mut self, now: Uptime, round_trip: Duration) {
+    /// The Lease has a newer write, so the open attempts expire sooner.
+    pub fn supersede(&mut self, now: Uptime, round_trip: Duration) {
         for attempt in &mut self.attempts {
-            attempt.expires_at = attempt.expires_at.min(now + REPLY_MAY_LAG + round_trip);
+            attempt.expires_at = attempt
+                .expires_at
+                .min(now + SUPERSEDED_TIMEOUT + round_trip);
         }
     }
 

@@ -1,7 +1,7 @@
-//! One connection to an API server, and whether it may be given work.
+//! One connection to an API server, and whether requests may be sent on it.
 //!
-//! Work goes only to a server that has just answered a ping promptly. One that is frozen, or behind
-//! with its queue, so gets nothing that it would have to work off later.
+//! Requests go only to a server that has just answered a ping quickly, so that they do not pile up
+//! in one that is frozen or overloaded.
 
 use std::time::Duration;
 
@@ -12,26 +12,26 @@ use crate::config::Endpoint;
 use crate::time::Uptime;
 
 /// Longer than the health check that may come between the ping and the renewal.
-const PONG_COUNTS_FOR: Duration = Duration::from_secs(3);
+const PING_VALID_FOR: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Probe {
     Dialling,
     Pinged(Uptime),
     Answered(Uptime),
-    /// It answered late, and is left alone until then.
-    Resting(Uptime),
+    /// It answered late, and gets no request until then.
+    BackingOff(Uptime),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Liveness {
-    Prompt,
-    /// Only a ping can tell.
+    Responsive,
+    /// There is no recent ping.
     Unknown,
     /// The handshake or a ping is under way, and overdue from then on.
-    Awaited(Uptime),
+    Pending(Uptime),
     Silent,
-    /// Its server is behind with its work.
+    /// Its server is overloaded: it answered the last ping late.
     Busy,
 }
 
@@ -46,8 +46,8 @@ pub struct Connection {
     pub tried_at: Option<Uptime>,
     /// When its last attempt failed, unless one has been answered since.
     pub failed_at: Option<Uptime>,
-    /// Another connection has done better. It is closed then, unless it answers first.
-    pub give_up_at: Option<Uptime>,
+    /// Set when another connection got an answer and this one did not. An answer clears it.
+    pub close_at: Option<Uptime>,
 }
 
 impl Connection {
@@ -60,7 +60,7 @@ impl Connection {
             watch: Watch::default(),
             tried_at: None,
             failed_at: None,
-            give_up_at: None,
+            close_at: None,
         }
     }
 
@@ -70,21 +70,21 @@ impl Connection {
 
     pub fn liveness(&self, now: Uptime, round_trip: &RoundTrip) -> Liveness {
         let overdue_at = match self.probe {
-            Probe::Answered(at) if now.since(at) < PONG_COUNTS_FOR => return Liveness::Prompt,
-            Probe::Resting(until) if now < until => return Liveness::Busy,
-            Probe::Answered(_) | Probe::Resting(_) => return Liveness::Unknown,
-            Probe::Pinged(at) => at + round_trip.patience(),
-            Probe::Dialling => self.dialled_at + round_trip.patience() * 2,
+            Probe::Answered(at) if now.since(at) < PING_VALID_FOR => return Liveness::Responsive,
+            Probe::BackingOff(until) if now < until => return Liveness::Busy,
+            Probe::Answered(_) | Probe::BackingOff(_) => return Liveness::Unknown,
+            Probe::Pinged(at) => at + round_trip.ping_timeout(),
+            Probe::Dialling => self.dialled_at + round_trip.ping_timeout() * 2,
         };
         match now < overdue_at {
-            true => Liveness::Awaited(overdue_at),
+            true => Liveness::Pending(overdue_at),
             false => Liveness::Silent,
         }
     }
 
     /// Returns false if the handshake or a ping is under way already.
     pub fn ping(&mut self, now: Uptime) -> bool {
-        let is_free = matches!(self.probe, Probe::Resting(_) | Probe::Answered(_));
+        let is_free = matches!(self.probe, Probe::BackingOff(_) | Probe::Answered(_));
         if is_free {
             self.probe = Probe::Pinged(now);
         }
@@ -96,21 +96,21 @@ impl Connection {
         match self.probe {
             Probe::Dialling => Some(now.since(self.dialled_at)),
             Probe::Pinged(at) => Some(now.since(at)),
-            Probe::Resting(_) | Probe::Answered(_) => None,
+            Probe::BackingOff(_) | Probe::Answered(_) => None,
         }
     }
 
-    pub fn heard_promptly(&mut self, now: Uptime) {
+    pub fn mark_responsive(&mut self, now: Uptime) {
         self.probe = Probe::Answered(now);
     }
 
-    pub fn rest_until(&mut self, until: Uptime) {
-        self.probe = Probe::Resting(until);
+    pub fn back_off_until(&mut self, until: Uptime) {
+        self.probe = Probe::BackingOff(until);
     }
 
-    pub fn rest_ends(&self) -> Option<Uptime> {
+    pub fn back_off_ends(&self) -> Option<Uptime> {
         match self.probe {
-            Probe::Resting(until) => Some(until),
+            Probe::BackingOff(until) => Some(until),
             _ => None,
         }
     }

@@ -1,11 +1,11 @@
-//! What has happened lately: for status, and to tell how close each outage came.
+//! Recent writes, attempts and outages, for the status.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::attempts::Attempt;
-use super::lease::Tracked;
-use super::stretch::{Setting, Stretch, add_server};
+use super::lease::TrackedLease;
+use super::outage::{OutageContext, OutageTracker, add_server};
 use crate::config::Endpoint;
 use crate::status::{
     AttemptMark, AttemptResult, ClockStep, Outage, OutageCause, RequestKind, Timeline, Totals,
@@ -13,13 +13,14 @@ use crate::status::{
 };
 use crate::time::{Now, Seconds, Uptime};
 
-const MOST_OUTAGES: usize = 16;
-/// Ten minutes of calm at the default pace.
-const MOST_MARKS: usize = 120;
-/// A reconnect can end an outage before its server has left the EndpointSlice, or been checked.
+const MAX_OUTAGES: usize = 16;
+/// Ten minutes of writes at the default pace.
+const MAX_MARKS: usize = 120;
+/// For this long after an outage, a server that is found to have failed is added to its record. A
+/// reconnect can end the outage before that server is known.
 const AMEND_FOR: Duration = Duration::from_secs(30);
 /// Slewing by NTP stays far below this between two events.
-const SMALLEST_CLOCK_STEP_SECONDS: f64 = 1.0;
+const MIN_CLOCK_STEP_SECONDS: f64 = 1.0;
 
 #[derive(Clone, Debug, Default)]
 pub struct History {
@@ -27,7 +28,7 @@ pub struct History {
     pub outages: Vec<Outage>,
     pub totals: Totals,
     pub clock_step: Option<ClockStep>,
-    pub stretch: Stretch,
+    pub outage_tracker: OutageTracker,
     amend_until: Uptime,
     writes: VecDeque<(Uptime, Writer)>,
     attempts: VecDeque<(Uptime, Duration, Endpoint, RequestKind, AttemptResult)>,
@@ -40,7 +41,7 @@ impl History {
         let last = self.last_reading.replace(now)?;
         let step = now.wall.duration_since(last.wall).as_secs_f64()
             - now.uptime.since(last.uptime).as_secs_f64();
-        if step.abs() < SMALLEST_CLOCK_STEP_SECONDS {
+        if step.abs() < MIN_CLOCK_STEP_SECONDS {
             return None;
         }
         let by_seconds = Seconds((step * 1e3).round() / 1e3);
@@ -64,9 +65,9 @@ impl History {
 
     fn count(&mut self, now: Uptime, made: (Uptime, Endpoint, RequestKind), result: AttemptResult) {
         let (at, path, kind) = made;
-        self.stretch.attempts += 1;
+        self.outage_tracker.attempts += 1;
         *self.totals.attempts.entry(result).or_default() += 1;
-        keep(&mut self.attempts, (at, now.since(at), path, kind, result));
+        push_bounded(&mut self.attempts, (at, now.since(at), path, kind, result));
     }
 
     /// Records a write that landed at `at`, and returns the outage that it ends.
@@ -74,19 +75,21 @@ impl History {
         &mut self,
         now: Now,
         at: Uptime,
-        before: Option<(&Tracked, Setting)>,
+        before: Option<(&TrackedLease, OutageContext)>,
         writer: Writer,
     ) -> Option<Outage> {
-        keep(&mut self.writes, (at, writer));
-        let (before, setting) = before?;
-        let stretch = &mut self.stretch;
-        stretch.longest_silence = stretch.longest_silence.max(at.since(before.counted_at()));
+        push_bounded(&mut self.writes, (at, writer));
+        let (before, context) = before?;
+        let outage_tracker = &mut self.outage_tracker;
+        outage_tracker.longest_silence = outage_tracker
+            .longest_silence
+            .max(at.since(before.grace_started_at()));
         if writer == Writer::Holdfast {
             self.totals.renewals += 1;
-            stretch.renewals += 1;
+            outage_tracker.renewals += 1;
             return None;
         }
-        let outage = std::mem::take(stretch).outage(now, at, before, setting)?;
+        let outage = std::mem::take(outage_tracker).outage(now, at, before, context)?;
         self.totals.outages += 1;
         if let Some(cause) = outage.cause {
             *self.totals.outage_causes.entry(cause).or_default() += 1;
@@ -99,11 +102,11 @@ impl History {
 
     /// `server` is `None` behind a balancer.
     pub fn server_failed(&mut self, now: Uptime, server: Option<&Endpoint>) {
-        self.stretch.any_server_failed = true;
+        self.outage_tracker.any_server_failed = true;
         let Some(server) = server else {
             return;
         };
-        add_server(&mut self.stretch.servers, server);
+        add_server(&mut self.outage_tracker.servers, server);
         let unexplained = self.outages.last_mut().filter(|it| {
             let may_be_a_server = [OutageCause::SomeServers, OutageCause::KubeletConnection];
             it.servers.is_empty() && it.cause.is_some_and(|it| may_be_a_server.contains(&it))
@@ -119,14 +122,14 @@ impl History {
         now < self.amend_until
     }
 
-    pub fn recall_outages(&mut self, older: Vec<Outage>) {
+    pub fn restore_outages(&mut self, older: Vec<Outage>) {
         self.outages.splice(..0, older);
         self.drop_oldest_outages();
     }
 
     fn drop_oldest_outages(&mut self) {
         self.outages
-            .drain(..self.outages.len().saturating_sub(MOST_OUTAGES));
+            .drain(..self.outages.len().saturating_sub(MAX_OUTAGES));
     }
 
     pub fn timeline(&self, now: Uptime) -> Timeline {
@@ -152,8 +155,8 @@ impl History {
     }
 }
 
-fn keep<T>(marks: &mut VecDeque<T>, mark: T) {
-    if marks.len() == MOST_MARKS {
+fn push_bounded<T>(marks: &mut VecDeque<T>, mark: T) {
+    if marks.len() == MAX_MARKS {
         marks.pop_front();
     }
     marks.push_back(mark);

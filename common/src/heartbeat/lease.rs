@@ -11,8 +11,8 @@ use crate::time::{BootId, Now, Uptime};
 /// The kubelet renews four times per Lease duration, which is 40 s unless it is told otherwise.
 pub const USUAL_KUBELET_PERIOD: Duration = Duration::from_secs(10);
 
-/// No clock that was set right is stepped back by more.
-const FURTHEST_AHEAD: SignedDuration = SignedDuration::from_hours(366 * 24);
+/// An annotation that is dated further ahead cannot come from a real clock step, and is ignored.
+const MAX_AHEAD: SignedDuration = SignedDuration::from_hours(366 * 24);
 
 /// The parts of a node's Lease that matter here.
 #[derive(Clone, Debug, PartialEq)]
@@ -41,7 +41,7 @@ pub struct Renewal {
 
 /// The newest version that was seen, and what followed from the versions before it.
 #[derive(Clone, Debug)]
-pub struct Tracked {
+pub struct TrackedLease {
     pub version: u64,
     pub renew_time: Timestamp,
     pub writer: Writer,
@@ -59,27 +59,28 @@ pub struct Tracked {
     latency_before: Duration,
     /// The same, for the kubelet's last write.
     pub kubelet_latency: Duration,
-    /// The annotation is dated too far ahead to be believed.
+    /// The annotation is dated more than `MAX_AHEAD` ahead.
     pub ignores_renewal: bool,
     pub written_at: Uptime,
-    /// The latest time of a write that was not a guess.
+    /// The latest `written_at` that was known, as opposed to estimated.
     dated_at: Uptime,
-    /// When the last write landed, and the kubelet's last. One that a server held is older.
+    /// When the last write was committed, and the kubelet's last. This is later than its timestamp
+    /// if a server held it.
     landed_at: Uptime,
     kubelet_landed_at: Uptime,
 }
 
-impl Tracked {
+impl TrackedLease {
     pub fn new(lease: &Lease, before: Option<&Self>, boot_id: &BootId, now: Now) -> Self {
         let kubelet_period = if lease.duration.is_zero() {
             USUAL_KUBELET_PERIOD
         } else {
             lease.duration / 4
         };
-        let believable = |it: &&Renewal| {
-            it.renew_time.duration_since(now.wall.max(lease.renew_time)) < FURTHEST_AHEAD
+        let is_plausible = |it: &&Renewal| {
+            it.renew_time.duration_since(now.wall.max(lease.renew_time)) < MAX_AHEAD
         };
-        let last_renewal = lease.last_renewal.as_ref().filter(believable);
+        let last_renewal = lease.last_renewal.as_ref().filter(is_plausible);
         let ignores_renewal = lease.last_renewal.is_some() && last_renewal.is_none();
         if let Some(before) = before.filter(|before| before.renew_time == lease.renew_time) {
             return Self {
@@ -93,9 +94,9 @@ impl Tracked {
         let own = last_renewal.filter(|own| own.renew_time == lease.renew_time);
         let own_from_this_boot =
             own.filter(|own| own.boot_id == *boot_id && own.sent_at <= now.uptime);
-        // The kubelet stamps the Lease from this node's clock, just before it sends it. So the
-        // stamp dates a write even if news of it came late. One from the future dates nothing:
-        // found at the start, it is taken to be overdue.
+        // The kubelet takes `renewTime` from this node's clock just before it sends, so that dates
+        // a write even if the watch delivers it late. A time in the future does not: at startup,
+        // such a Lease is treated as overdue.
         let stamp_age = Duration::try_from(now.wall.duration_since(lease.renew_time)).ok();
         let is_a_guess = stamp_age.is_none() && own_from_this_boot.is_none();
         let stamp_age =
@@ -157,13 +158,13 @@ impl Tracked {
         }
     }
 
-    /// When the node controller's grace period last started afresh.
-    pub fn counted_at(&self) -> Uptime {
+    /// When the node controller last restarted its grace period.
+    pub fn grace_started_at(&self) -> Uptime {
         self.raised_at.max(self.landed_at)
     }
 
     /// When the kubelet's last write arrived, which is where its silence starts.
-    pub fn kubelet_heard_at(&self) -> Option<Uptime> {
+    pub fn kubelet_silent_since(&self) -> Option<Uptime> {
         Some(self.kubelet_wrote_at?.max(self.kubelet_landed_at))
     }
 
@@ -174,7 +175,8 @@ impl Tracked {
         }
     }
 
-    /// One slow write may have met the end of an outage. Two in a row show what the next will take.
+    /// The lower latency of the last two writes. One slow write alone may only have waited out an
+    /// outage.
     pub fn lasting_latency(&self) -> Duration {
         self.latency.min(self.latency_before)
     }
@@ -184,12 +186,12 @@ impl Tracked {
         self.renew_time < self.highest
     }
 
-    /// From here on the kubelet has missed a renewal, and not only drawn a long jitter. It rests
-    /// from the end of one write, and the next may take a conflict and a read.
+    /// From then on the kubelet has missed a renewal, even with its longest jitter. Its period
+    /// starts when a write ends, and the next write may need a conflict and a read.
     pub fn kubelet_late_at(&self) -> Uptime {
         self.kubelet_wrote_at.map_or(Uptime::ZERO, |wrote_at| {
-            let rests_from = (wrote_at + self.kubelet_latency * 3).max(self.kubelet_landed_at);
-            rests_from + self.kubelet_period * 3 / 2
+            let sleeps_from = (wrote_at + self.kubelet_latency * 3).max(self.kubelet_landed_at);
+            sleeps_from + self.kubelet_period * 3 / 2
         })
     }
 

@@ -7,25 +7,25 @@
 mod attempts;
 mod cluster;
 mod connection;
-mod gate;
+mod health_check;
 mod history;
 mod lease;
 mod machine;
 mod memory;
+mod outage;
 mod pace;
 mod protocol;
 mod reconnects;
 mod record;
 mod reported;
+mod round;
 pub mod sockets;
-mod spacing;
-mod stretch;
 #[cfg(test)]
 mod tests;
 mod watch;
 
 pub use self::cluster::Cluster;
-pub use self::gate::HEALTH_CHECK_TIMEOUT;
+pub use self::health_check::HEALTH_CHECK_TIMEOUT;
 pub use self::lease::{Lease, Renewal};
 pub use self::machine::Heartbeat;
 pub use self::memory::Memory;

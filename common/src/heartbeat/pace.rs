@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::cluster::Cluster;
-use super::lease::{Tracked, USUAL_KUBELET_PERIOD};
+use super::lease::{TrackedLease, USUAL_KUBELET_PERIOD};
 use crate::client::limiter::ASSUMED_NODES;
 use crate::config::HeartbeatConfig;
 use crate::retry::up_to;
@@ -15,14 +15,14 @@ use crate::time::Uptime;
 const LARGE_ABOVE_NODES: u32 = ASSUMED_NODES;
 /// Kubernetes' objective for the latency of a write.
 pub const SLOW_WRITE: Duration = Duration::from_secs(1);
-/// Up to twice this, so that the extra writes return one by one.
+/// How long the extra write pauses after a slow answer. Jitter adds up to as much again.
 const SLOWED_FOR: Duration = Duration::from_secs(20);
-/// Answers that are slow again so soon may be slowed by the extra write itself.
+/// If answers are slow again this soon after the extra write resumed, it may be the cause.
 const RELAPSE_WITHIN: Duration = Duration::from_secs(2 * 60);
-/// Servers that are catching up get this long, and up to five times as long, before more writes.
+/// After a long outage, extra writes start after one to five times this, so servers can catch up.
 const CAREFUL_AFTER: Duration = Duration::from_secs(30);
 /// The age that rides through the grace period less 7 s.
-const EARLY: Duration = Duration::from_millis(5500);
+const EARLY_RENEWAL_AGE: Duration = Duration::from_millis(5500);
 /// Defrags and upgrades go member by member, minutes apart.
 const CAREFUL_FOR: Duration = Duration::from_secs(15 * 60);
 const THROTTLED_FOR: Duration = Duration::from_secs(5 * 60);
@@ -79,7 +79,7 @@ impl Adaptation {
         }
     }
 
-    /// Whether the extra write came back so lately that it may be what slows the servers.
+    /// Whether the extra write resumed within `RELAPSE_WITHIN`.
     pub fn has_just_resumed(&self, now: Uptime) -> bool {
         let has_resumed = self.throttled_until > Uptime::ZERO && self.throttled_until <= now;
         has_resumed && now.since(self.throttled_until) < RELAPSE_WITHIN
@@ -103,7 +103,7 @@ impl Adaptation {
         &self,
         config: &HeartbeatConfig,
         cluster: Cluster,
-        lease: Option<&Tracked>,
+        lease: Option<&TrackedLease>,
         now: Uptime,
     ) -> Timing {
         let (grace, grace_source) = match (config.grace_period.fixed(), cluster.minor_version) {
@@ -120,21 +120,23 @@ impl Adaptation {
         };
         let kubelet_period = lease.map_or(USUAL_KUBELET_PERIOD, |lease| lease.kubelet_period);
         // A kubelet that renews every 5 s is never that late, so there the early age costs nothing.
-        let is_too_dear = cluster.nodes.is_some_and(|nodes| nodes > LARGE_ABOVE_NODES)
-            && kubelet_period * 11 / 10 > EARLY;
-        let automatic = grace.saturating_sub(Duration::from_secs(if is_too_dear { 13 } else { 7 }));
+        let is_too_costly = cluster.nodes.is_some_and(|nodes| nodes > LARGE_ABOVE_NODES)
+            && kubelet_period * 11 / 10 > EARLY_RENEWAL_AGE;
+        let automatic =
+            grace.saturating_sub(Duration::from_secs(if is_too_costly { 13 } else { 7 }));
         let ride_through = config
             .ride_through
             .fixed()
             .map_or(automatic, |fixed| fixed.0);
-        let ride_through = ride_through.min(HeartbeatConfig::longest_ride_through(grace));
+        let ride_through = ride_through.min(HeartbeatConfig::max_ride_through(grace));
         let configured = grace.saturating_sub(ride_through + HeartbeatConfig::LANDING);
 
-        // Past half the kubelet's period one write fits in each; past the whole, none does.
-        let one_extra_write = (kubelet_period * 11 / 20).max(EARLY);
-        // Where writes are slow the kubelet's next needs time to land, or it would always lose.
+        // Renewing at over half the kubelet's period costs one extra write per period. Renewing at
+        // over a whole period costs none.
+        let one_extra_write = (kubelet_period * 11 / 20).max(EARLY_RENEWAL_AGE);
+        // Leave a slow kubelet write time to land, or it would conflict every time.
         let latency = lease
-            .map(Tracked::lasting_latency)
+            .map(TrackedLease::lasting_latency)
             .filter(|it| *it >= SLOW_WRITE);
         let write_free =
             (kubelet_period * 23 / 20 + latency.unwrap_or_default() * 2).min(grace / 2);

@@ -18,7 +18,7 @@ pub struct AttemptId(pub u64);
 pub enum Event {
     Wake,
     Configured(Box<HeartbeatConfig>, ApiConfig),
-    /// What the store held at the start. Nothing is remembered until this has come.
+    /// What the store held at the start. No [`Action::Remember`] comes before it.
     Recalled(Box<Memory>),
     /// The addresses in the `kubernetes` EndpointSlice.
     Discovered(Vec<Endpoint>),
@@ -53,10 +53,10 @@ pub enum Event {
     },
     /// Whether the Node has [`super::COVERED_TAINT`].
     TaintSeen(bool),
-    /// Whether sockets can be closed, or why not. Until they can, none is asked for.
+    /// Whether the helper can close sockets, or why not. No reconnect is requested until it can.
     ReconnectProbed(Result<(), String>),
-    /// The answer to [`Action::ReconnectKubelet`]: where its connections lead, or why none is closed.
-    /// The peers come before the closing, which the kubelet's write may overtake. An error may follow.
+    /// The answer to [`Action::ReconnectKubelet`]: the peers of the kubelet's connections, or why
+    /// none is closed. The peers are sent before the sockets are closed, so an error may follow.
     KubeletReconnected(Result<Vec<Endpoint>, String>),
 }
 
@@ -86,9 +86,9 @@ pub enum Action {
         /// The host name that `path` is an address of.
         name: Option<Endpoint>,
     },
-    /// Ask the server for an answer that takes it no work, and report [`Event::Heard`].
+    /// Send `OPTIONS *`, and answer with [`Event::Heard`].
     Ping(ConnectionId),
-    /// End it, and everything on it. No more is to be heard of it.
+    /// Close the connection and all requests on it. Send no more events about it.
     Close(ConnectionId),
     /// Names the connection for the `Send`, `Watch` or `StopWatching` that follows.
     Select(ConnectionId),
@@ -120,13 +120,13 @@ pub enum Action {
     Report(Notice),
 }
 
-/// A change that an operator should hear of.
+/// A change to log.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Notice {
     KubeletLate {
         silent_for: Seconds,
     },
-    /// A failed attempt. Told once a minute at most.
+    /// A failed attempt. Reported once a minute at most.
     Struggling {
         path: Endpoint,
         why: String,
@@ -139,15 +139,15 @@ pub enum Notice {
     /// The Lease is fresh, yet the node controller has marked the node `Unknown`.
     FreshButUnknown,
     Unprotected(Unprotected),
-    /// The Lease's annotation is dated too far ahead to be believed.
+    /// The Lease's annotation is dated over a year ahead, and is ignored.
     RenewalIgnored,
-    /// A try has its result.
+    /// A reconnect has ended.
     Reconnect(Reconnect),
     /// The Node has got [`super::COVERED_TAINT`], or lost it.
     Tainted(bool),
 }
 
-/// The way for every call but the Lease's.
+/// The connection for all calls other than those for the Lease.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Route {
     pub connection: ConnectionId,

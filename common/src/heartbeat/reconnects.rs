@@ -1,4 +1,4 @@
-//! The latest tries at reconnecting the kubelet: what came of each, and when another may follow.
+//! Recent reconnects of the kubelet: their results, and when the next is allowed.
 
 use std::time::Duration;
 
@@ -12,14 +12,14 @@ use crate::time::{Now, Uptime};
 const GAPS_IN_SECONDS: [u64; 5] = [7, 10, 15, 25, 35];
 /// A kubelet that dials the failed server's own address this often has no other.
 const MAX_ON_FAILED_SERVER: usize = 3;
-/// Two outages' worth, so that a kubelet that is late again and again is left alone.
+/// Enough for two outages. It stops reconnects of a kubelet that is late again and again.
 const MAX_IN_WINDOW: usize = 12;
 const WINDOW: Duration = Duration::from_secs(30 * 60);
-/// A kubelet rests for no longer than this between its attempts.
+/// The longest that a kubelet waits between its attempts.
 const FREES_WITHIN: Duration = Duration::from_secs(10);
 const MAX_ERROR_CHARS: usize = 200;
 
-/// Oldest first. They are stored, so that a restart does not start the tries afresh.
+/// Oldest first. They are stored, so that the limits hold over a restart.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reconnects(pub Vec<(Uptime, Reconnect)>);
 
@@ -54,7 +54,7 @@ impl Reconnects {
         self.0.drain(..self.0.len().saturating_sub(MAX_IN_WINDOW));
     }
 
-    /// Takes the driver's answer. Returns the try if that settles it.
+    /// Records the driver's answer. Returns the reconnect if that ends it.
     pub fn answered(
         &mut self,
         answer: Result<Vec<Endpoint>, String>,
@@ -74,13 +74,13 @@ impl Reconnects {
         (last.result != ReconnectResult::Pending).then(|| last.clone())
     }
 
-    /// When a try that is still open has failed.
+    /// When the pending reconnect counts as failed.
     pub fn fails_at(&self) -> Option<Uptime> {
         let (at, last) = self.0.last()?;
         (last.result == ReconnectResult::Pending).then(|| *at + FREES_WITHIN)
     }
 
-    /// Gives the open try, if there is one, its result.
+    /// Ends the pending reconnect, if there is one.
     pub fn settle(&mut self, result: ReconnectResult) -> Option<Reconnect> {
         let (_, last) = self.pending()?;
         last.result = result;
@@ -95,7 +95,7 @@ impl Reconnects {
         (self.0.last_mut()).filter(|(_, it)| it.result == ReconnectResult::Pending)
     }
 
-    pub fn recall(&mut self, older: Self) {
+    pub fn restore(&mut self, older: Self) {
         self.0.splice(..0, older.0);
     }
 }

@@ -7,9 +7,9 @@ use crate::config::Endpoint;
 use crate::status::{NotRenewing, Pace, Unprotected};
 use crate::time::Uptime;
 
-/// What the operator has been told already.
+/// The last reported value of each condition.
 #[derive(Clone, Debug, Default)]
-pub struct Told {
+pub struct Reported {
     pub stopped: Option<NotRenewing>,
     pub resume_at: Uptime,
     pub pace: Pace,
@@ -18,17 +18,23 @@ pub struct Told {
     pub fresh_but_unknown_since: Option<Uptime>,
     pub unprotected: Option<Unprotected>,
     pub ignores_renewal: bool,
-    /// A lasting fault, such as a missing right, would otherwise be told every kubelet period.
-    struggling_at: Option<Uptime>,
+    /// Limits reports of a lasting fault, such as a missing right, to one a minute.
+    failure_at: Option<Uptime>,
 }
 
-impl Told {
-    pub fn failure(&mut self, now: Uptime, path: &Endpoint, why: &str, actions: &mut Vec<Action>) {
+impl Reported {
+    pub fn report_failure(
+        &mut self,
+        now: Uptime,
+        path: &Endpoint,
+        why: &str,
+        actions: &mut Vec<Action>,
+    ) {
         if self
-            .struggling_at
-            .is_none_or(|told_at| now.since(told_at) >= Duration::from_secs(60))
+            .failure_at
+            .is_none_or(|reported_at| now.since(reported_at) >= Duration::from_secs(60))
         {
-            self.struggling_at = Some(now);
+            self.failure_at = Some(now);
             actions.push(Action::Report(Notice::Struggling {
                 path: path.clone(),
                 why: why.into(),

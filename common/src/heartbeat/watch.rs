@@ -1,7 +1,7 @@
-//! Supervises one connection's watch on the Lease.
+//! One connection's watch on the Lease.
 //!
-//! A watch on a stalled server stays open and says nothing. It gives itself away when the other
-//! connection's watch, or a reply, brings a version that it does not.
+//! A watch on a stalled server stays open and delivers nothing. That is detected when another
+//! watch, or a reply, has a newer version.
 
 use std::time::Duration;
 
@@ -62,8 +62,8 @@ impl Watch {
         first_at.is_some()
     }
 
-    /// What it has delivered no longer counts, since etcd has gone back to an earlier state.
-    pub fn void(&mut self) {
+    /// Forgets the delivered version, after etcd was restored from a backup.
+    pub fn invalidate(&mut self) {
         if let Some(open) = &mut self.open {
             open.delivered = None;
         }

@@ -18,7 +18,7 @@ pub struct HeartbeatStatus {
     pub not_renewing: Option<NotRenewing>,
     #[serde(default)]
     pub unprotected: Option<Unprotected>,
-    /// The Lease's annotation is dated too far ahead to be believed.
+    /// The Lease's annotation is dated over a year ahead, and is ignored.
     #[serde(default)]
     pub ignored_renewal: bool,
     /// The Ready condition of the Node. Absent while the watch on it may be stale.

@@ -177,7 +177,7 @@ impl Display for HeartbeatStatus {
             .unwrap_or_default();
         for (index, (connection, role)) in self.connection_roles().enumerate() {
             let path = connection.path.to_string();
-            let line = format!("{path:<width$}  {role:<10}  {}", connection.doings());
+            let line = format!("{path:<width$}  {role:<10}  {}", connection.describe());
             row(f, if index == 0 { "Connections" } else { "" }, line)?;
         }
         for (index, path) in self.paths.iter().enumerate() {
@@ -185,7 +185,7 @@ impl Display for HeartbeatStatus {
                 "{:<width$}  {:<10}  {}",
                 path.address.to_string(),
                 name_of(path.source),
-                path.doings()
+                path.describe()
             );
             row(f, if index == 0 { "Paths" } else { "" }, line)?;
         }
@@ -227,7 +227,7 @@ impl HeartbeatStatus {
 }
 
 impl ConnectionStatus {
-    pub(super) fn doings(&self) -> String {
+    pub(super) fn describe(&self) -> String {
         let age = self.age_seconds;
         match (self.open, self.watch_is_current) {
             (true, true) => format!("{age} old; its watch is current"),
@@ -238,7 +238,7 @@ impl ConnectionStatus {
 }
 
 impl PathStatus {
-    pub(super) fn doings(&self) -> String {
+    pub(super) fn describe(&self) -> String {
         let last = self.last_attempt.as_ref().map(|last| {
             let why = last
                 .error

@@ -17,7 +17,7 @@ pub fn name_of(variant: impl Serialize) -> String {
 }
 
 impl HeartbeatStatus {
-    pub(crate) fn summarise(&self) -> String {
+    pub(crate) fn summary_sentence(&self) -> String {
         if let Some(why) = self.unprotected {
             return format!("The node is unprotected: {why}.");
         }

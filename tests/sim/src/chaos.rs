@@ -10,7 +10,7 @@ use holdfast_common::time::Span;
 use jiff::SignedDuration;
 
 use crate::judge::{self, Violation};
-use crate::scenario::{Ailment, Reach, SETTLED, Servers, Trouble};
+use crate::scenario::{Reach, SETTLED, ServerFault, Servers, Trouble};
 use crate::{Scenario, Time, between, millis, secs};
 
 /// How many schedules ran, and how many of them put each rule to the test.
@@ -100,29 +100,29 @@ impl fmt::Display for Tally {
 /// The cluster, the settings and the faults all follow from the seed.
 pub fn schedule(seed: u64) -> Scenario {
     // The world draws from the plain seed.
-    let mut dice = Dice(Rng::with_seed(seed).fork());
-    let (scenario, ride_through) = dice.cluster(seed);
-    let mut author = Author {
-        dice,
+    let mut random = Random(Rng::with_seed(seed).fork());
+    let (scenario, ride_through) = random.cluster(seed);
+    let mut builder = ScheduleBuilder {
+        random,
         scenario,
         ride_through,
     };
     let mut at = SETTLED;
-    for _ in 0..author.dice.pick([1, 1, 2, 3]) {
-        at += author.dice.between(0, 30);
-        let length = author.main_fault(at);
-        for _ in 0..author.dice.pick([0, 0, 1, 1, 2, 4]) {
-            let from = at - secs(15) + between(secs(0), length + secs(15), &mut author.dice.0);
-            author.side_fault(from);
+    for _ in 0..builder.random.pick([1, 1, 2, 3]) {
+        at += builder.random.between(0, 30);
+        let length = builder.main_fault(at);
+        for _ in 0..builder.random.pick([0, 0, 1, 1, 2, 4]) {
+            let from = at - secs(15) + between(secs(0), length + secs(15), &mut builder.random.0);
+            builder.side_fault(from);
         }
         at += length;
     }
-    author.scenario
+    builder.scenario
 }
 
-struct Dice(Rng);
+struct Random(Rng);
 
-impl Dice {
+impl Random {
     fn pick<T: Copy, const N: usize>(&mut self, choices: [T; N]) -> T {
         choices[self.0.usize(..N)]
     }
@@ -151,7 +151,7 @@ impl Dice {
             grace_period,
             ride_through: fixed.map_or(Auto::Auto, |fixed| Auto::Fixed(Span(fixed))),
             max_cover: Span::from_secs(self.pick([120, 120, 120, 100, 200])),
-            // A kubelet that is freed puts the cover to no test.
+            // A kubelet that is reconnected never reaches `maxCover`.
             reconnect_kubelet: !seed.is_multiple_of(3),
             ..HeartbeatConfig::default()
         };
@@ -177,92 +177,100 @@ impl Dice {
         (scenario, fixed.unwrap_or(automatic))
     }
 
-    fn ailment(&mut self) -> Ailment {
+    fn server_fault(&mut self) -> ServerFault {
         let retry_after = secs(self.pick([1, 1, 2, 5, 16, 32]));
         let delay = millis(self.pick([100, 400, 1500, 4000, 12_000]));
         self.pick([
-            Ailment::EtcdStalls,
-            Ailment::EtcdConnectionDies,
-            Ailment::HoldsWrites,
-            Ailment::HoldsWrites,
-            Ailment::LinkStalls,
-            Ailment::LinkStalls,
-            Ailment::Down,
-            Ailment::Down,
-            Ailment::Throttles { retry_after },
-            Ailment::Fails,
-            Ailment::Slow(delay),
-            Ailment::LosesReplies,
+            ServerFault::EtcdStalls,
+            ServerFault::EtcdConnectionDies,
+            ServerFault::HoldsWrites,
+            ServerFault::HoldsWrites,
+            ServerFault::LinkStalls,
+            ServerFault::LinkStalls,
+            ServerFault::Down,
+            ServerFault::Down,
+            ServerFault::Throttles { retry_after },
+            ServerFault::Fails,
+            ServerFault::Slow(delay),
+            ServerFault::LosesReplies,
         ])
     }
 }
 
-struct Author {
-    dice: Dice,
+struct ScheduleBuilder {
+    random: Random,
     scenario: Scenario,
     ride_through: Duration,
 }
 
-impl Author {
+impl ScheduleBuilder {
     /// Returns its length.
     fn main_fault(&mut self, at: Time) -> Duration {
-        let any = self.dice.between(1, 70);
-        let (length, trouble) = match self.dice.0.u8(..10) {
+        let any = self.random.between(1, 70);
+        let (length, trouble) = match self.random.0.u8(..10) {
             0..5 => {
-                let length = self.dice.pick([self.ride_through, self.ride_through, any]);
-                (length, Trouble::Servers(Servers::ALL, self.dice.ailment()))
+                let length = self
+                    .random
+                    .pick([self.ride_through, self.ride_through, any]);
+                (
+                    length,
+                    Trouble::Servers(Servers::ALL, self.random.server_fault()),
+                )
             }
             5..8 => {
-                let length = self.dice.between(20, 130);
-                self.afflict_some_servers(at, length);
+                let length = self.random.between(20, 130);
+                self.fail_some_servers(at, length);
                 return length;
             }
             8 => (
-                self.dice.between(50, 150),
-                self.dice
+                self.random.between(50, 150),
+                self.random
                     .pick([Trouble::KubeletDead, Trouble::KubeletFrozen]),
             ),
-            _ => (self.dice.between(60, 280), Trouble::KubeletCutOff),
+            _ => (self.random.between(60, 280), Trouble::KubeletCutOff),
         };
         self.scenario.add(at, length, trouble);
         length
     }
 
     fn side_fault(&mut self, at: Time) {
-        let (short, long) = (self.dice.between(0, 5), self.dice.between(5, 120));
-        let any = self.dice.pick([short, long]);
-        let (length, trouble) = match self.dice.0.u8(..10) {
+        let (short, long) = (self.random.between(0, 5), self.random.between(5, 120));
+        let any = self.random.pick([short, long]);
+        let (length, trouble) = match self.random.0.u8(..10) {
             0..3 => {
-                let loses_store = self.dice.0.bool();
+                let loses_store = self.random.0.bool();
                 (short, Trouble::AgentDown { loses_store })
             }
             3..5 => {
-                let step = self.dice.pick([-86_400, -600, -30, -2, 2, 30, 86_400]);
+                let step = self.random.pick([-86_400, -600, -30, -2, 2, 30, 86_400]);
                 (long, Trouble::ClockOff(SignedDuration::from_secs(step)))
             }
-            5 => (long, Trouble::Servers(Servers::ALL, Ailment::WatchesLag)),
+            5 => (
+                long,
+                Trouble::Servers(Servers::ALL, ServerFault::WatchesLag),
+            ),
             6 => (Duration::ZERO, Trouble::BalancerForgets),
             7 => (
                 any,
-                self.dice.pick([
+                self.random.pick([
                     Trouble::KubeletDead,
                     Trouble::KubeletFrozen,
                     Trouble::KubeletCutOff,
                 ]),
             ),
-            _ => return self.afflict_some_servers(at, any),
+            _ => return self.fail_some_servers(at, any),
         };
         self.scenario.add(at, length, trouble);
     }
 
     /// Leaves one server well, unless there is only one. The balancer notices, or does not.
-    fn afflict_some_servers(&mut self, at: Time, length: Duration) {
+    fn fail_some_servers(&mut self, at: Time, length: Duration) {
         let all = (1 << self.scenario.servers) - 1;
-        let servers = Servers(self.dice.0.u8(1..all.max(2)));
-        let trouble = Trouble::Servers(servers, self.dice.ailment());
+        let servers = Servers(self.random.0.u8(1..all.max(2)));
+        let trouble = Trouble::Servers(servers, self.random.server_fault());
         self.scenario.add(at, length, trouble);
-        let notices_after = self.dice.between(2, 20);
-        if self.dice.0.bool() && notices_after < length {
+        let notices_after = self.random.between(2, 20);
+        if self.random.0.bool() && notices_after < length {
             let drop = Trouble::BalancerDrops(servers);
             self.scenario
                 .add(at + notices_after, length - notices_after, drop);

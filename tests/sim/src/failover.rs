@@ -7,25 +7,25 @@ use holdfast_common::time::Seconds;
 use serde::{Deserialize, Serialize};
 
 use crate::journal::{Entry, Kind, gaps};
-use crate::scenario::{Ailment, Servers, Trouble};
+use crate::scenario::{ServerFault, Servers, Trouble};
 use crate::{Journal, Scenario, Time, millis, secs};
 
 /// By now each agent has traded its connection through the balancer for a second direct one.
 const FAULT_AT: Time = secs(150);
 const LANDING: Duration = millis(1500);
-const MOST_CONNECTIONS_IN_CALM: usize = 3;
+const MAX_STEADY_CONNECTIONS: usize = 3;
 
-pub const AILMENTS: [Ailment; 7] = [
-    Ailment::EtcdStalls,
-    Ailment::HoldsWrites,
-    Ailment::LinkStalls,
-    Ailment::Down,
-    Ailment::Fails,
-    Ailment::LosesReplies,
-    Ailment::Slow(secs(12)),
+pub const SERVER_FAULTS: [ServerFault; 7] = [
+    ServerFault::EtcdStalls,
+    ServerFault::HoldsWrites,
+    ServerFault::LinkStalls,
+    ServerFault::Down,
+    ServerFault::Fails,
+    ServerFault::LosesReplies,
+    ServerFault::Slow(secs(12)),
 ];
 
-/// Each figure is the worst over all nodes and all [`AILMENTS`].
+/// Each figure is the worst over all nodes and all [`SERVER_FAULTS`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Failover {
@@ -52,9 +52,13 @@ impl Failover {
         });
         let (mut with, mut alone) = (Duration::ZERO, Duration::ZERO);
         let (mut connections_in_calm, mut waited_for_a_handshake) = (0, 0);
-        for ailment in AILMENTS {
+        for server_fault in SERVER_FAULTS {
             let mut scenario = calm.clone();
-            scenario.add(FAULT_AT, secs(90), Trouble::Servers(Servers::A, ailment));
+            scenario.add(
+                FAULT_AT,
+                secs(90),
+                Trouble::Servers(Servers::A, server_fault),
+            );
             let journals = scenario.run();
             let silence = |journal: &Journal| {
                 let silences = gaps(journal.renewals().map(|(_, it)| it.at), scenario.length);
@@ -88,7 +92,7 @@ impl Failover {
         let waited = self.waited_for_a_handshake;
         let misses = [
             (silence > most_silence).then(|| format!("a silence of {silence:.1} s")),
-            (connections > MOST_CONNECTIONS_IN_CALM).then(|| format!("{connections} connections")),
+            (connections > MAX_STEADY_CONNECTIONS).then(|| format!("{connections} connections")),
             (waited > 0).then(|| format!("{waited} agents waited for a handshake")),
         ];
         misses.into_iter().flatten().collect()

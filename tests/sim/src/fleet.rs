@@ -9,13 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::harm::Harm;
 use crate::journal::Entry;
-use crate::scenario::{Ailment, Capacity, Reach, SETTLED, Servers, Trouble};
+use crate::scenario::{Capacity, Reach, SETTLED, ServerFault, Servers, Trouble};
 use crate::{Journal, Scenario, Time, judge, secs};
 
 /// The budget holds over any window this long.
 const BUDGET_WINDOW: Duration = secs(10);
 /// Kubernetes' objective for the latency of a request on one object.
-const PROMPT: Duration = secs(1);
+const LATENCY_SLO: Duration = secs(1);
 /// For each 200 nodes. At the least, the default pace takes nearly all in calm.
 const STARVED_CORES: [f64; 3] = [0.1, 0.15, 0.2];
 
@@ -33,22 +33,22 @@ pub enum Outage {
 }
 
 impl Outage {
-    fn inflict(self, from: Time, length: Duration, scenario: &mut Scenario) {
+    fn add_faults(self, from: Time, length: Duration, scenario: &mut Scenario) {
         let mut ail_all = |it| scenario.add(from, length, Trouble::Servers(Servers::ALL, it));
         match self {
-            Self::EtcdStalls => ail_all(Ailment::EtcdStalls),
-            Self::ServersDown => ail_all(Ailment::Down),
-            Self::ServersFreeze => ail_all(Ailment::LinkStalls),
+            Self::EtcdStalls => ail_all(ServerFault::EtcdStalls),
+            Self::ServersDown => ail_all(ServerFault::Down),
+            Self::ServersFreeze => ail_all(ServerFault::LinkStalls),
             Self::Overload => {
                 let retry_after = secs(5);
-                ail_all(Ailment::Slow(secs(1)));
-                ail_all(Ailment::Throttles { retry_after });
+                ail_all(ServerFault::Slow(secs(1)));
+                ail_all(ServerFault::Throttles { retry_after });
             }
             Self::RollingRestart => {
                 let turn = length / scenario.servers as u32;
                 for server in 0..scenario.servers as u32 {
                     let (from, one) = (from + turn * server + turn / 2, Servers(1 << server));
-                    scenario.add(from, turn / 2, Trouble::Servers(one, Ailment::Down));
+                    scenario.add(from, turn / 2, Trouble::Servers(one, ServerFault::Down));
                     scenario.add(from, turn / 2, Trouble::BalancerDrops(one));
                 }
             }
@@ -147,7 +147,8 @@ impl Case {
             capacity: self.capacity,
             ..Scenario::calm(self.nodes)
         };
-        self.outage.inflict(from, secs(self.seconds), &mut scenario);
+        self.outage
+            .add_faults(from, secs(self.seconds), &mut scenario);
         if self.capacity.is_starved() {
             // Starved servers can take minutes to recover.
             scenario.length += secs(300);
@@ -217,7 +218,7 @@ impl Figures {
             not_ready: count(&Journal::went_not_ready),
             past_grace: count(&|journal| silence(journal) > scenario.grace),
             longest_silence_seconds: longest(&silence),
-            servers_recovered_seconds: longest(&|it| last_poor_service(it).saturating_sub(ended)),
+            servers_recovered_seconds: longest(&|it| last_slow_or_failed(it).saturating_sub(ended)),
             kubelets_back_seconds: longest(&|journal| {
                 let mut times = journal.kubelet_writes().map(|write| write.at);
                 times.find(|at| *at >= ended).unwrap_or(scenario.length) - ended
@@ -229,13 +230,13 @@ impl Figures {
 }
 
 /// When the kubelet sent the last request that failed or was slow.
-fn last_poor_service(journal: &Journal) -> Time {
+fn last_slow_or_failed(journal: &Journal) -> Time {
     let poor = journal
         .entries
         .iter()
         .filter_map(|&(at, entry)| match entry {
             Entry::KubeletGot { reply, sent_at } => {
-                (!reply.is_served() || at - sent_at > PROMPT).then_some(sent_at)
+                (!reply.is_served() || at - sent_at > LATENCY_SLO).then_some(sent_at)
             }
             _ => None,
         });

@@ -83,7 +83,7 @@ pub enum Kind {
     Read,
     Watch,
     /// Any request that is not for the Lease.
-    Errand,
+    Job,
     Dial,
 }
 

@@ -7,7 +7,7 @@ use holdfast_common::time::Seconds;
 use serde::{Deserialize, Serialize};
 
 use crate::journal::{Entry, gaps};
-use crate::scenario::{Ailment, Capacity, Reach, Servers, Trouble};
+use crate::scenario::{Capacity, Reach, ServerFault, Servers, Trouble};
 use crate::{Journal, Scenario, Time, judge, secs};
 
 /// By now each agent has its two direct connections.
@@ -16,7 +16,7 @@ const FAULT_AT: Time = secs(150);
 const FAULT_LASTS: Duration = secs(200);
 const DROPPED_AFTER: Duration = secs(10);
 /// Kubernetes' objective for the latency of a request on one object.
-const PROMPT: Seconds = Seconds(1.0);
+const LATENCY_SLO: Seconds = Seconds(1.0);
 /// A known miss. An agent with one balancer address finds a good server by chance, and takes a long
 /// search for an outage of all servers. Of 10,000 nodes, so many may go NotReady, and so many be
 /// tainted late. A figure here may fall, and never rise.
@@ -85,11 +85,15 @@ impl Move {
             capacity: self.capacity,
             ..Scenario::calm(self.nodes)
         };
-        let ailment = match self.goes_silent {
-            true => Ailment::LinkStalls,
-            false => Ailment::EtcdStalls,
+        let server_fault = match self.goes_silent {
+            true => ServerFault::LinkStalls,
+            false => ServerFault::EtcdStalls,
         };
-        scenario.add(FAULT_AT, FAULT_LASTS, Trouble::Servers(Servers::A, ailment));
+        scenario.add(
+            FAULT_AT,
+            FAULT_LASTS,
+            Trouble::Servers(Servers::A, server_fault),
+        );
         if self.balancer_drops_it {
             let (from, length) = (FAULT_AT + DROPPED_AFTER, FAULT_LASTS - DROPPED_AFTER);
             scenario.add(from, length, Trouble::BalancerDrops(Servers::A));
@@ -148,7 +152,7 @@ impl MoveFigures {
     }
 
     pub fn overloads_the_others(&self) -> bool {
-        self.bystander_latency_seconds > PROMPT
+        self.bystander_latency_seconds > LATENCY_SLO
     }
 }
 

@@ -211,10 +211,10 @@ impl Fault {
     }
 }
 
-/// A trouble of a node strikes every node of the scenario.
+/// One that affects a node affects every node of the scenario.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Trouble {
-    Servers(Servers, Ailment),
+    Servers(Servers, ServerFault),
     /// New connections go to the other servers. Open ones stay.
     BalancerDrops(Servers),
     /// The balancer forgets the connections that are open at the start, and resets none.
@@ -238,7 +238,7 @@ impl Trouble {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ailment {
+pub enum ServerFault {
     /// Takes requests and answers pings, but waits for etcd.
     EtcdStalls,
     /// The same, but the requests that wait fail at the end.
@@ -263,6 +263,9 @@ pub enum Ailment {
     /// Its watches and its cache stand still.
     WatchesLag,
 }
+
+/// The older name of [`ServerFault`].
+pub use self::ServerFault as Ailment;
 
 /// A set of servers, one bit each.
 #[derive(Clone, Copy, PartialEq, Eq)]

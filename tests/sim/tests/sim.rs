@@ -7,7 +7,7 @@ use holdfast_sim::fleet::{Case, Outage};
 use holdfast_sim::journal::{Entry, gaps};
 use holdfast_sim::judge::{self, Invariant};
 use holdfast_sim::moving::{Move, MoveFigures};
-use holdfast_sim::scenario::{Ailment, Reach, SETTLED, Sabotage, Servers, Trouble};
+use holdfast_sim::scenario::{Reach, SETTLED, Sabotage, ServerFault, Servers, Trouble};
 use holdfast_sim::sweep::Sweep;
 use holdfast_sim::{Scenario, chaos, secs};
 
@@ -208,9 +208,13 @@ fn an_outage_of_all_servers_brings_no_reconnect_and_no_taint() {
 }
 
 /// The kubelets' longest silence, with Holdfast and alone.
-fn longest_kubelet_silences(ailment: Ailment) -> (Duration, Duration) {
+fn longest_kubelet_silences(server_fault: ServerFault) -> (Duration, Duration) {
     let mut scenario = Scenario::calm(50);
-    scenario.add(SETTLED, secs(600), Trouble::Servers(Servers::ALL, ailment));
+    scenario.add(
+        SETTLED,
+        secs(600),
+        Trouble::Servers(Servers::ALL, server_fault),
+    );
     let longest = |scenario: &Scenario| {
         let journals = scenario.run();
         let silences = (journals.iter())
@@ -224,13 +228,13 @@ fn longest_kubelet_silences(ailment: Ailment) -> (Duration, Duration) {
 
 #[test]
 fn where_every_write_takes_6_s_the_kubelet_is_silent_at_most_twice_as_long() {
-    let (with, alone) = longest_kubelet_silences(Ailment::SlowWrites(secs(6)));
+    let (with, alone) = longest_kubelet_silences(ServerFault::SlowWrites(secs(6)));
     assert!(with <= alone * 2, "{with:?} against {alone:?}");
 }
 
 #[test]
 fn where_reads_take_6_s_too_the_kubelet_stays_within_the_grace_period() {
-    let (with, _) = longest_kubelet_silences(Ailment::Slow(secs(6)));
+    let (with, _) = longest_kubelet_silences(ServerFault::Slow(secs(6)));
     // A known miss: each conflict costs the kubelet a slow read as well. The ceiling may only fall.
     assert!(with < secs(41), "{with:?}");
 }

@@ -6,9 +6,9 @@ use super::Heartbeat;
 use crate::client::Job;
 use crate::client::limiter::ASSUMED_NODES;
 use crate::config::{Endpoint, Mode};
-use crate::heartbeat::lease::Tracked;
+use crate::heartbeat::lease::TrackedLease;
+use crate::heartbeat::outage::OutageContext;
 use crate::heartbeat::protocol::{Action, Notice};
-use crate::heartbeat::stretch::Setting;
 use crate::status::{ReconnectResult, Unprotected, Writer};
 use crate::time::{Now, Uptime};
 
@@ -16,17 +16,17 @@ use crate::time::{Now, Uptime};
 const FAILOVER: Duration = Duration::from_secs(2);
 /// A kubelet's request may hang for 10 s, and it then backs off for up to 7 s.
 const KUBELET_RETURNS_WITHIN: Duration = Duration::from_secs(18);
-/// At most so many agents of a fleet dial a server only to name it.
+/// At most this many agents of a fleet dial other servers to find out which one failed.
 const FLEET_CHECKERS: f64 = 200.0;
 /// For a handshake, and for a watch to show that it is behind.
 pub const SERVER_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Heartbeat {
-    /// From here on a healthy kubelet that is still silent will not come back by itself.
+    /// From then on, a healthy kubelet that is still silent is not expected to recover by itself.
     pub(super) fn kubelet_stuck_at(&self) -> Option<Uptime> {
         let lease = self.lease.as_ref()?;
         // One that has just been restarted may write only after a period.
-        let restarted = (self.gate.failed_at()).map(|at| at + lease.kubelet_period * 3 / 2);
+        let restarted = (self.health_check.failed_at()).map(|at| at + lease.kubelet_period * 3 / 2);
         let late =
             (lease.kubelet_late_at()).max(self.servers_back_at.max(self.servers_slow_until()));
         Some(late.max(restarted.unwrap_or(late)))
@@ -48,11 +48,14 @@ impl Heartbeat {
         let back_at = now + (took + FAILOVER).min(KUBELET_RETURNS_WITHIN);
         self.servers_back_at = self.servers_back_at.max(back_at);
         // A round that the kubelet's write has ended is in that outage's record.
-        let began = self.lease.as_ref().and_then(Tracked::kubelet_heard_at);
-        let stretch = &mut self.history.stretch;
+        let began = self
+            .lease
+            .as_ref()
+            .and_then(TrackedLease::kubelet_silent_since);
+        let outage_tracker = &mut self.history.outage_tracker;
         let took = took.min(now.since(began.unwrap_or(started)));
         if took > FAILOVER {
-            stretch.cut_off_for = stretch.cut_off_for.max(took);
+            outage_tracker.cut_off_for = outage_tracker.cut_off_for.max(took);
         }
     }
 
@@ -62,15 +65,16 @@ impl Heartbeat {
             return;
         }
         let is_stuck = (self.kubelet_stuck_at()).is_some_and(|at| self.answered_at >= at);
-        let stretch = &mut self.history.stretch;
-        if self.gate.failure().is_some() {
-            stretch.kubelet_failed_check |= !self.gate.fails_wrongly();
+        let outage_tracker = &mut self.history.outage_tracker;
+        if self.health_check.error().is_some() {
+            outage_tracker.kubelet_failed_check |= !self.health_check.fails_while_kubelet_renews();
         } else if is_stuck
             && self.round.is_none()
-            && self.gate.is_open(now)
-            && !std::mem::replace(&mut stretch.kubelet_is_stuck, true)
-            && stretch.servers.is_empty()
-            && f64::from(self.cluster.nodes.unwrap_or(ASSUMED_NODES)) * self.place < FLEET_CHECKERS
+            && self.health_check.has_just_passed(now)
+            && !std::mem::replace(&mut outage_tracker.kubelet_is_stuck, true)
+            && outage_tracker.servers.is_empty()
+            && f64::from(self.cluster.nodes.unwrap_or(ASSUMED_NODES)) * self.position
+                < FLEET_CHECKERS
         {
             // The kubelet's server may be one that the agent has no connection to.
             let is_unused = |it: &&Endpoint| self.connections.iter().all(|to| to.path != **it);
@@ -78,7 +82,8 @@ impl Heartbeat {
         }
     }
 
-    /// A connection on `path` has done worse than another, or `path` has left the EndpointSlice.
+    /// A connection on `path` has failed while another worked, or `path` has left the
+    /// EndpointSlice.
     pub(super) fn server_failed(&mut self, path: &Endpoint, now: Uptime) {
         if (self.paths.get(path)).is_some_and(|it| self.paths.is_unproven(it)) {
             return;
@@ -90,22 +95,22 @@ impl Heartbeat {
         self.history.server_failed(now, server);
     }
 
-    /// A write has landed on `before`. The kubelet's ends the stretch, and any outage.
+    /// Records the write that follows `before`. One by the kubelet ends any outage.
     pub(super) fn record_write(
         &mut self,
         now: Now,
         landed_at: Uptime,
-        before: Option<&Tracked>,
+        before: Option<&TrackedLease>,
         writer: Writer,
         actions: &mut Vec<Action>,
     ) {
         if writer == Writer::Kubelet {
             self.settle_reconnect(ReconnectResult::Freed, actions);
         }
-        let is_checking = self.history.stretch.kubelet_is_stuck
+        let is_checking = self.history.outage_tracker.kubelet_is_stuck
             && (!self.unchecked_servers.is_empty() || self.spare.is_some());
         let before = before.filter(|_| self.config.mode != Mode::Disabled);
-        let before = before.map(|it| (it, self.setting(it, now.uptime)));
+        let before = before.map(|it| (it, self.outage_context(it, now.uptime)));
         let Some(outage) = self.history.written(now, landed_at, before, writer) else {
             return;
         };
@@ -118,10 +123,10 @@ impl Heartbeat {
         actions.push(Action::Report(Notice::OutageEnded(outage)));
     }
 
-    pub(super) fn setting(&self, lease: &Tracked, now: Uptime) -> Setting {
-        let began = lease.kubelet_heard_at().unwrap_or_default();
+    pub(super) fn outage_context(&self, lease: &TrackedLease, now: Uptime) -> OutageContext {
+        let began = lease.kubelet_silent_since().unwrap_or_default();
         let round = self.round.as_ref();
-        Setting {
+        OutageContext {
             grace: self.timing(now).grace,
             max_cover: self.config.max_cover.0,
             is_observing: self.config.mode == Mode::Observe,

@@ -1,15 +1,16 @@
-//! The heartbeat's state. `learn` takes in each event, and `act` then does whatever is due.
+//! The heartbeat's state. [`Heartbeat::handle`] applies an event (`events`), does what is due
+//! (`advance`), and reports what has changed (`report`).
 
-mod act;
+mod advance;
+mod background;
 mod connections;
 mod diagnose;
-mod learn;
-mod pursue;
+mod events;
 mod reconnect;
+mod renew;
 mod report;
 mod standby;
 mod taint;
-mod upkeep;
 
 use std::time::Duration;
 
@@ -18,18 +19,18 @@ use fastrand::Rng;
 use super::attempts::InFlight;
 use super::cluster::Cluster;
 use super::connection::Connection;
-use super::gate::Gate;
+use super::health_check::HealthCheck;
 use super::history::History;
-use super::lease::{Tracked, USUAL_KUBELET_PERIOD};
+use super::lease::{TrackedLease, USUAL_KUBELET_PERIOD};
 use super::memory::Memory;
 use super::pace::{Adaptation, Timing};
 use super::protocol::{Action, Event, Route};
 use super::reconnects::Reconnects;
-use super::reported::Told;
-use super::spacing::Round;
+use super::reported::Reported;
+use super::round::Round;
 use crate::client::ConnectionId;
 use crate::client::jobs::Jobs;
-use crate::client::limiter::{Allowance, Spending, Turn};
+use crate::client::limiter::{Allowance, RequestLog, Turn};
 use crate::client::paths::Paths;
 use crate::client::round_trip::RoundTrip;
 use crate::config::{ApiConfig, Config, Endpoint, HeartbeatConfig, Mode};
@@ -38,7 +39,7 @@ use crate::status::{NotRenewing, Readiness, RequestKind};
 use crate::time::{BootId, Now, Uptime};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Knowledge {
+enum LeaseState {
     /// Not read yet, or a conflict has shown what is known to be old.
     Outdated,
     Current,
@@ -54,25 +55,25 @@ pub struct Heartbeat {
     boot_id: BootId,
     rng: Rng,
 
-    knowledge: Knowledge,
-    lease: Option<Tracked>,
+    lease_state: LeaseState,
+    lease: Option<TrackedLease>,
     node: Option<Readiness>,
-    gate: Gate,
+    health_check: HealthCheck,
     paths: Paths,
     adaptation: Adaptation,
     /// The last version before etcd went back to a backup. A server's cache may still serve it.
-    void_version: Option<u64>,
+    version_before_restore: Option<u64>,
 
     connections: Vec<Connection>,
     dials: u64,
-    /// The connection that was last dialled in calm, until it has proved itself.
+    /// The newest standby connection, until its watch has caught up.
     spare: Option<ConnectionId>,
     spare_turn: Option<Turn>,
     round_trip: RoundTrip,
-    watch_trouble: Option<String>,
+    watch_error: Option<String>,
     jobs: Jobs,
-    /// Until then, upkeep is limited to one watch on the Lease.
-    upkeep_from: Uptime,
+    /// Until then, background work is limited to one watch on the Lease.
+    background_from: Uptime,
     /// When to read the Lease, only to find out whether the route works.
     check_route_at: Option<Uptime>,
     answered_at: Uptime,
@@ -80,14 +81,14 @@ pub struct Heartbeat {
     refusals: Option<(u32, RequestKind)>,
 
     in_flight: InFlight,
-    spending: Spending,
+    request_log: RequestLog,
     round: Option<Round>,
-    /// While it may not renew, the agent reads the Lease now and then, in case the watch is dead.
+    /// While it may not renew, the agent polls the Lease in case the watch has stalled.
     next_poll: Uptime,
     poll_backoff: Backoff,
 
-    /// From 0 to 1: this node's place in the lines for reconnects and taints.
-    place: f64,
+    /// From 0 to 1: where in the fleet's spread this node's reconnects and taints fall.
+    position: f64,
     /// Until then, the kubelet may be silent only because all servers were.
     servers_back_at: Uptime,
     /// When an answer was last slow, or else when the agent started.
@@ -99,15 +100,15 @@ pub struct Heartbeat {
     reconnects: Reconnects,
     /// `None` until the Node has been seen.
     is_tainted: Option<bool>,
-    /// Upkeep then leaves a request for it.
+    /// The taint is nearly due, so background work leaves one request for it.
     is_taint_near: bool,
-    has_patched_unseen: bool,
+    has_unconfirmed_patch: bool,
     has_announced_cover: bool,
 
     history: History,
-    told: Told,
-    /// `None` until the store has been heard.
-    remembered: Option<Memory>,
+    reported: Reported,
+    /// What was last given to the store. `None` until the store has been read.
+    stored: Option<Memory>,
     enabled_at: Uptime,
     next_attempt: Option<Uptime>,
     next_wake: Option<Uptime>,
@@ -128,30 +129,30 @@ impl Heartbeat {
             api: config.api.clone(),
             cluster: Cluster::default(),
             boot_id,
-            knowledge: Knowledge::Outdated,
+            lease_state: LeaseState::Outdated,
             lease: None,
             node: None,
-            gate: Gate::default(),
+            health_check: HealthCheck::default(),
             paths: Paths::new(seed_path, &config.api, &mut rng),
             adaptation: Adaptation::default(),
-            void_version: None,
+            version_before_restore: None,
             connections: Vec::new(),
             dials: 0,
             spare: None,
             spare_turn: None,
             round_trip: RoundTrip::default(),
-            watch_trouble: None,
+            watch_error: None,
             jobs: Jobs::new(now),
-            upkeep_from: now,
+            background_from: now,
             check_route_at: None,
             answered_at: Uptime::ZERO,
             refusals: None,
             in_flight: InFlight::default(),
-            spending: Spending::default(),
+            request_log: RequestLog::default(),
             round: None,
             next_poll: now,
             poll_backoff: Backoff::new(USUAL_KUBELET_PERIOD, Duration::from_secs(30)),
-            place: Rng::with_seed(!random_seed).f64(),
+            position: Rng::with_seed(!random_seed).f64(),
             // A new agent cannot know that the servers have not just returned.
             servers_back_at: now + USUAL_KUBELET_PERIOD,
             servers_slow_at: now,
@@ -160,11 +161,11 @@ impl Heartbeat {
             reconnects: Reconnects::default(),
             is_tainted: None,
             is_taint_near: false,
-            has_patched_unseen: false,
+            has_unconfirmed_patch: false,
             has_announced_cover: false,
             history: History::default(),
-            told: Told::default(),
-            remembered: None,
+            reported: Reported::default(),
+            stored: None,
             enabled_at: now,
             next_attempt: None,
             next_wake: Some(now),
@@ -177,14 +178,14 @@ impl Heartbeat {
     pub fn handle(&mut self, now: Now, event: Event) -> Vec<Action> {
         let mut actions = Vec::new();
         let only_time_passed = matches!(event, Event::Wake | Event::KubeletChecked(_));
-        self.learn(now, event, &mut actions);
+        self.handle_event(now, event, &mut actions);
         let wakes = [
-            self.act(now, &mut actions),
+            self.advance(now, &mut actions),
             self.report_changes(now, &mut actions),
         ];
         self.next_wake = wakes.into_iter().flatten().min();
         if !only_time_passed {
-            self.remember_changes(&mut actions);
+            self.store_changes(&mut actions);
         }
         actions
     }
@@ -223,7 +224,7 @@ impl Heartbeat {
     fn known_version(&self) -> Option<u64> {
         self.lease
             .as_ref()
-            .filter(|_| self.knowledge != Knowledge::Missing)
+            .filter(|_| self.lease_state != LeaseState::Missing)
             .map(|lease| lease.version)
     }
 
@@ -235,15 +236,17 @@ impl Heartbeat {
             .is_some_and(|lease| now >= lease.cover_ends(self.config.max_cover.0));
         match self.config.mode {
             Mode::Disabled => Some(NotRenewing::Disabled),
-            _ if self.knowledge == Knowledge::Missing => Some(NotRenewing::LeaseMissing),
+            _ if self.lease_state == LeaseState::Missing => Some(NotRenewing::LeaseMissing),
             Mode::Observe => Some(NotRenewing::Observing),
-            Mode::Renew if self.gate.failure().is_some() => Some(NotRenewing::KubeletUnhealthy),
+            Mode::Renew if self.health_check.error().is_some() => {
+                Some(NotRenewing::KubeletUnhealthy)
+            }
             Mode::Renew => cover_is_spent.then_some(NotRenewing::CoverSpent),
         }
     }
 
-    fn remember_changes(&mut self, actions: &mut Vec<Action>) {
-        let Some(remembered) = &mut self.remembered else {
+    fn store_changes(&mut self, actions: &mut Vec<Action>) {
+        let Some(stored) = &mut self.stored else {
             return;
         };
         let memory = Memory {
@@ -257,8 +260,8 @@ impl Heartbeat {
             adaptation: self.adaptation.clone(),
             reconnects: self.reconnects.clone(),
         };
-        if *remembered != memory {
-            *remembered = memory.clone();
+        if *stored != memory {
+            *stored = memory.clone();
             actions.push(Action::Remember(Box::new(memory)));
         }
     }

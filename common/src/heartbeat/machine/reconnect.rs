@@ -12,7 +12,7 @@ use crate::time::{Now, Uptime};
 
 /// A kubelet that moves lists all that it watches again, on the servers that are left.
 const FLEET_RECONNECTS_PER_SECOND: u32 = 75;
-/// The kubelets that are left for later tries are fewer, and out of step already.
+/// Fewer kubelets need a second try, and they are spread out already.
 const FLEET_RETRIES_PER_SECOND: u32 = 500;
 
 impl Heartbeat {
@@ -21,10 +21,10 @@ impl Heartbeat {
         if !self.config.reconnect_kubelet || self.reconnect_support != Some(Ok(())) {
             return None;
         }
-        let began = self.lease.as_ref()?.kubelet_heard_at()?;
+        let began = self.lease.as_ref()?.kubelet_silent_since()?;
         let (next, stuck_at) = (
             self.reconnects
-                .next_at(began, &self.history.stretch.servers)?,
+                .next_at(began, &self.history.outage_tracker.servers)?,
             self.kubelet_stuck_at()?,
         );
         let per_second = match self.reconnects.since(began).next() {
@@ -32,26 +32,27 @@ impl Heartbeat {
             Some(_) if self.config.mode == Mode::Observe => return None,
             Some(_) => FLEET_RETRIES_PER_SECOND,
         };
-        let turn = Turn::line(self.cluster.nodes, per_second).mul_f64(self.place);
-        // Upkeep rests while servers catch up, and a kubelet's return costs them far more.
-        Some((next.max(stuck_at) + turn).max(self.upkeep_from))
+        let turn = Turn::spread(self.cluster.nodes, per_second).mul_f64(self.position);
+        // Wait while background work is postponed: a kubelet's reconnect costs servers far more.
+        Some((next.max(stuck_at) + turn).max(self.background_from))
     }
 
     /// When to renew early, since only a renewal that has just succeeded allows a try.
-    pub(super) fn proof_due(&self) -> Option<Uptime> {
-        // A slow one would prove nothing, and take the turn of the kubelet's own write.
-        let lease = (self.lease.as_ref()).filter(|it| it.latency < self.prompt_write())?;
+    pub(super) fn early_renewal_due(&self) -> Option<Uptime> {
+        // Not while writes are slow: a slow renewal allows no reconnect, and makes the kubelet's
+        // write conflict.
+        let lease = (self.lease.as_ref()).filter(|it| it.latency < self.max_fast_write())?;
         self.reconnect_due().filter(|due| lease.written_at < *due)
     }
 
-    pub(super) fn prompt_write(&self) -> Duration {
+    pub(super) fn max_fast_write(&self) -> Duration {
         SLOW_WRITE + self.round_trip.usual()
     }
 
     /// Returns when it next has something to do.
     pub(super) fn reconnect(&mut self, now: Now, actions: &mut Vec<Action>) -> Option<Uptime> {
         let is_due =
-            (self.reconnect_due()).is_some_and(|due| self.has_got_through(due, now.uptime));
+            (self.reconnect_due()).is_some_and(|due| self.has_fresh_success(due, now.uptime));
         if is_due || (self.reconnects.fails_at()).is_some_and(|at| at <= now.uptime) {
             self.settle_reconnect(ReconnectResult::StillSilent, actions);
         }
@@ -64,7 +65,7 @@ impl Heartbeat {
     }
 
     /// Whether the kubelet is healthy, and a request that was sent since `due` has just been answered.
-    fn has_got_through(&self, due: Uptime, now: Uptime) -> bool {
+    fn has_fresh_success(&self, due: Uptime, now: Uptime) -> bool {
         let Some(lease) = self.lease.as_ref().filter(|_| self.round.is_none()) else {
             return false;
         };
@@ -72,12 +73,12 @@ impl Heartbeat {
             None => {
                 lease.writer == Writer::Holdfast
                     && lease.written_at >= due
-                    && now.since(lease.written_at) < self.prompt_write()
+                    && now.since(lease.written_at) < self.max_fast_write()
             }
             Some(_) => {
                 self.config.mode == Mode::Observe
                     && self.answered_at >= due
-                    && self.gate.is_open(now)
+                    && self.health_check.has_just_passed(now)
             }
         }
     }
@@ -88,15 +89,15 @@ impl Heartbeat {
         actions: &mut Vec<Action>,
     ) {
         let settled = (self.reconnects).answered(answer, self.config.mode == Mode::Observe);
-        self.tell_of_reconnect(settled, actions);
+        self.report_reconnect(settled, actions);
     }
 
     pub(super) fn settle_reconnect(&mut self, result: ReconnectResult, actions: &mut Vec<Action>) {
         let settled = self.reconnects.settle(result);
-        self.tell_of_reconnect(settled, actions);
+        self.report_reconnect(settled, actions);
     }
 
-    fn tell_of_reconnect(&mut self, settled: Option<Reconnect>, actions: &mut Vec<Action>) {
+    fn report_reconnect(&mut self, settled: Option<Reconnect>, actions: &mut Vec<Action>) {
         if let Some(reconnect) = settled {
             let counts = &mut self.history.totals.reconnects;
             *counts.entry(reconnect.result).or_default() += 1;

@@ -1,10 +1,10 @@
-//! What the heartbeat says about itself: its status, and each change once.
+//! Builds the heartbeat's status, and reports each change once.
 
 use std::time::Duration;
 
-use super::{Heartbeat, Knowledge};
+use super::{Heartbeat, LeaseState};
 use crate::config::Mode;
-use crate::heartbeat::lease::Tracked;
+use crate::heartbeat::lease::TrackedLease;
 use crate::heartbeat::protocol::{Action, Notice};
 use crate::status::{
     ConnectionStatus, HeartbeatStatus, LeaseStatus, NotRenewing, Readiness, ReconnectStatus,
@@ -12,68 +12,70 @@ use crate::status::{
 };
 use crate::time::{Now, Uptime};
 
-/// A health check that flaps would otherwise be told each time.
+/// Recovery is reported only after this, so that a flapping health check is logged once.
 const STEADY_AFTER: Duration = Duration::from_secs(30);
-/// One refusal may be an authenticator's hiccup.
-const REFUSALS_THAT_LAST: u32 = 2;
-/// A request that has gone unanswered for this long casts doubt on what the Node watch last said.
-const NODE_IN_DOUBT_AFTER: Duration = Duration::from_secs(5);
+/// One refusal may be a brief failure of the authenticator.
+const REFUSALS_TO_REPORT: u32 = 2;
+/// After a request has gone unanswered for this long, the watches may be stale too.
+const WATCH_STALE_AFTER: Duration = Duration::from_secs(5);
 /// A kubelet that is back posts its status within 10 s, or 20 s if a request of its still hangs.
 const STATUS_IS_POSTED_WITHIN: Duration = Duration::from_secs(25);
 
-fn changed<T: PartialEq + Copy>(told: &mut T, present: T) -> bool {
-    std::mem::replace(told, present) != present
+fn changed<T: PartialEq + Copy>(reported: &mut T, present: T) -> bool {
+    std::mem::replace(reported, present) != present
 }
 
 impl Heartbeat {
     /// Returns when the kubelet will be late.
     pub(super) fn report_changes(&mut self, now: Now, actions: &mut Vec<Action>) -> Option<Uptime> {
         let now = now.uptime;
-        let mut tell = |notice| actions.push(Action::Report(notice));
+        let mut report = |notice| actions.push(Action::Report(notice));
         let stopped = self.not_renewing(now).filter(|reason| reason.is_fault());
         if stopped == Some(NotRenewing::KubeletUnhealthy) {
-            self.told.resume_at = now + STEADY_AFTER;
+            self.reported.resume_at = now + STEADY_AFTER;
         }
-        let may_be_flapping = stopped.is_none() && now < self.told.resume_at;
-        if !may_be_flapping && changed(&mut self.told.stopped, stopped) {
-            tell(stopped.map_or(Notice::Resumed, Notice::Stopped));
+        let may_be_flapping = stopped.is_none() && now < self.reported.resume_at;
+        if !may_be_flapping && changed(&mut self.reported.stopped, stopped) {
+            report(stopped.map_or(Notice::Resumed, Notice::Stopped));
         }
         let pace = self.timing(now).pace;
-        if changed(&mut self.told.pace, pace) {
-            tell(Notice::PaceChanged(pace));
+        if changed(&mut self.reported.pace, pace) {
+            report(Notice::PaceChanged(pace));
         }
-        let since = self.told.fresh_but_unknown_since.unwrap_or(now);
-        self.told.fresh_but_unknown_since = self.looks_fresh_but_unknown(now).then_some(since);
+        let since = self.reported.fresh_but_unknown_since.unwrap_or(now);
+        self.reported.fresh_but_unknown_since = self.looks_fresh_but_unknown(now).then_some(since);
         let fresh_but_unknown = self.is_fresh_but_unknown(now);
-        if changed(&mut self.told.fresh_but_unknown, fresh_but_unknown) && fresh_but_unknown {
-            tell(Notice::FreshButUnknown);
+        if changed(&mut self.reported.fresh_but_unknown, fresh_but_unknown) && fresh_but_unknown {
+            report(Notice::FreshButUnknown);
         }
         let unprotected = self.unprotected();
-        if changed(&mut self.told.unprotected, unprotected)
+        if changed(&mut self.reported.unprotected, unprotected)
             && let Some(why) = unprotected
         {
-            tell(Notice::Unprotected(why));
+            report(Notice::Unprotected(why));
         }
         let lease = (self.lease.as_ref()).filter(|_| self.config.mode != Mode::Disabled)?;
-        if changed(&mut self.told.ignores_renewal, lease.ignores_renewal) && lease.ignores_renewal {
-            tell(Notice::RenewalIgnored);
+        if changed(&mut self.reported.ignores_renewal, lease.ignores_renewal)
+            && lease.ignores_renewal
+        {
+            report(Notice::RenewalIgnored);
         }
         let late_at = self.known_late_at(lease);
         let is_late = now >= late_at;
-        if changed(&mut self.told.kubelet_late, is_late) && is_late {
-            tell(Notice::KubeletLate {
-                silent_for: now.since(lease.kubelet_heard_at()?).into(),
+        if changed(&mut self.reported.kubelet_late, is_late) && is_late {
+            report(Notice::KubeletLate {
+                silent_for: now.since(lease.kubelet_silent_since()?).into(),
             });
         }
         (!is_late).then_some(late_at)
     }
 
-    /// In `observe` mode only the watches tell of the kubelet's writes, and they may have stalled.
-    /// So the read that its lateness brings on must confirm it, or go unanswered.
-    fn known_late_at(&self, lease: &Tracked) -> Uptime {
+    /// In `observe` mode only the watches show the kubelet's writes, and they may have stalled. So
+    /// the kubelet counts as late once a read confirms it, or goes unanswered.
+    fn known_late_at(&self, lease: &TrackedLease) -> Uptime {
         let late_at = lease.kubelet_late_at();
         match self.config.mode == Mode::Observe && self.answered_at < late_at {
-            true => late_at + NODE_IN_DOUBT_AFTER,
+            true => late_at + WATCH_STALE_AFTER,
             false => late_at,
         }
     }
@@ -81,21 +83,22 @@ impl Heartbeat {
     pub(super) fn unprotected(&self) -> Option<Unprotected> {
         if self.config.mode == Mode::Disabled {
             None
-        } else if self.refusals.is_some_and(|it| it.0 >= REFUSALS_THAT_LAST) {
+        } else if self.refusals.is_some_and(|it| it.0 >= REFUSALS_TO_REPORT) {
             Some(Unprotected::Refused)
         } else {
-            (self.gate.fails_wrongly()).then_some(Unprotected::HealthCheck)
+            (self.health_check.fails_while_kubelet_renews()).then_some(Unprotected::HealthCheck)
         }
     }
 
     /// In `disabled` mode the Lease is followed only to judge the connections.
-    fn reported_lease(&self) -> Option<&Tracked> {
-        let is_shown = self.knowledge != Knowledge::Missing && self.config.mode != Mode::Disabled;
+    fn reported_lease(&self) -> Option<&TrackedLease> {
+        let is_shown =
+            self.lease_state != LeaseState::Missing && self.config.mode != Mode::Disabled;
         self.lease.as_ref().filter(|_| is_shown)
     }
 
     fn is_fresh_but_unknown(&self, now: Uptime) -> bool {
-        let since = self.told.fresh_but_unknown_since;
+        let since = self.reported.fresh_but_unknown_since;
         since.is_some_and(|since| now.since(since) >= STATUS_IS_POSTED_WITHIN)
             && self.looks_fresh_but_unknown(now)
     }
@@ -109,7 +112,7 @@ impl Heartbeat {
 
     /// Whether an API server has answered since the start.
     pub fn has_reached_the_api(&self) -> bool {
-        self.lease.is_some() || self.knowledge == Knowledge::Missing
+        self.lease.is_some() || self.lease_state == LeaseState::Missing
     }
 
     pub fn status(&self, now: Now) -> HeartbeatStatus {
@@ -119,7 +122,7 @@ impl Heartbeat {
         let tracked = self.reported_lease();
         let late = tracked.filter(|lease| now.uptime >= self.known_late_at(lease));
         let is_cut_off = (self.round.as_ref())
-            .is_some_and(|round| now.uptime.since(round.started) >= NODE_IN_DOUBT_AFTER);
+            .is_some_and(|round| now.uptime.since(round.started) >= WATCH_STALE_AFTER);
         let watching = self.connections.iter().find(|it| it.watch.is_open());
         let connections = self.connections.iter().map(|it| ConnectionStatus {
             path: it.path.clone(),
@@ -152,16 +155,18 @@ impl Heartbeat {
             node: self.node.filter(|_| !is_cut_off),
             fresh_but_unknown: self.is_fresh_but_unknown(now.uptime),
             lease,
-            kubelet: self.gate.status(now.uptime),
+            kubelet: self.health_check.status(now.uptime),
             reconnect: ReconnectStatus {
                 enabled: self.config.reconnect_kubelet && self.config.mode != Mode::Disabled,
                 supported: self.reconnect_support == Some(Ok(())),
                 error: self.reconnect_support.clone().and_then(Result::err),
-                gave_up: (tracked.and_then(Tracked::kubelet_heard_at)).is_some_and(|began| {
-                    self.reconnects
-                        .next_at(began, &self.history.stretch.servers)
-                        .is_none()
-                }),
+                gave_up: (tracked.and_then(TrackedLease::kubelet_silent_since)).is_some_and(
+                    |began| {
+                        self.reconnects
+                            .next_at(began, &self.history.outage_tracker.servers)
+                            .is_none()
+                    },
+                ),
             },
             tainted: self.is_tainted == Some(true),
             timing: TimingStatus {
@@ -182,18 +187,20 @@ impl Heartbeat {
             connections: connections.collect(),
             watch: WatchStatus {
                 path: watching.map(|it| it.path.clone()),
-                error: self.watch_trouble.clone(),
+                error: self.watch_error.clone(),
             },
             ongoing_outage: late.and_then(|lease| {
-                let setting = self.setting(lease, now.uptime);
-                self.history.stretch.outage(now, now.uptime, lease, setting)
+                let context = self.outage_context(lease, now.uptime);
+                self.history
+                    .outage_tracker
+                    .outage(now, now.uptime, lease, context)
             }),
             outages: self.history.outages.clone(),
             last_clock_step: self.history.clock_step.clone(),
             totals: self.history.totals.clone(),
             timeline: self.history.timeline(now.uptime),
         };
-        status.summary = status.summarise();
+        status.summary = status.summary_sentence();
         status
     }
 }

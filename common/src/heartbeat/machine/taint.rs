@@ -1,6 +1,6 @@
 //! Keeps new pods off a node that is Ready only because Holdfast renews for it.
 
-use super::{Heartbeat, Knowledge};
+use super::{Heartbeat, LeaseState};
 use crate::client::Job;
 use crate::client::limiter::Turn;
 use crate::config::Mode;
@@ -24,30 +24,30 @@ impl Heartbeat {
             && lease.written_at >= lease.kubelet_late_at();
         let began = lease.kubelet_wrote_at.filter(|_| is_covered)?;
         let grace = self.timing(now).grace;
-        let line = Turn::line(self.cluster.nodes, FLEET_TAINTS_PER_SECOND).min(grace / 5);
-        // The first in this line are the first to be reconnected, and so need no taint.
-        let due = began + grace.mul_f64(LATEST_SHARE) - line.mul_f64(1.0 - self.place);
+        let spread = Turn::spread(self.cluster.nodes, FLEET_TAINTS_PER_SECOND).min(grace / 5);
+        // The nodes that are reconnected first are also due first, and by then need no taint.
+        let due = began + grace.mul_f64(LATEST_SHARE) - spread.mul_f64(1.0 - self.position);
         Some(due.max(self.servers_back_at))
     }
 
     /// Returns when it next has something to do.
-    pub(super) fn mind_taint(&mut self, now: Uptime) -> Option<Uptime> {
+    pub(super) fn reconcile_taint(&mut self, now: Uptime) -> Option<Uptime> {
         let from = self.stays_covered_from(now);
         let stays_covered = from.is_some_and(|from| from <= now) && self.round.is_none();
         let may_taint = self.config.taint_covered && self.config.mode == Mode::Renew;
-        let kubelet_is_back = self.knowledge != Knowledge::Missing
+        let kubelet_is_back = self.lease_state != LeaseState::Missing
             && (self.lease.as_ref()).is_some_and(|it| now < it.kubelet_late_at());
 
         let lacks_taint = may_taint && self.is_tainted == Some(false);
         let window_ends = now + self.allowance().window;
         self.is_taint_near = lacks_taint && from.is_some_and(|from| from <= window_ends);
         let taint = lacks_taint && stays_covered;
-        (self.jobs).want(Job::Taint, taint, || Turn::first(now));
+        (self.jobs).set_wanted(Job::Taint, taint, || Turn::first(now));
         let untaint = (kubelet_is_back || !may_taint) && self.is_tainted == Some(true);
-        (self.jobs).want(Job::Untaint, untaint, || Turn::draw(now, &mut self.rng));
+        (self.jobs).set_wanted(Job::Untaint, untaint, || Turn::random(now, &mut self.rng));
 
         // The patch may have landed, or the taints that it names may have changed.
-        if self.is_taint_in_doubt() && self.jobs.runs_on(Job::ReadNode).is_none() {
+        if self.is_taint_unconfirmed() && self.jobs.runs_on(Job::ReadNode).is_none() {
             self.jobs.request(Job::ReadNode, now, &mut self.rng);
         }
 
@@ -60,20 +60,23 @@ impl Heartbeat {
     }
 
     /// A patch has ended, and the Node has not been seen since it was sent.
-    pub(super) fn is_taint_in_doubt(&self) -> bool {
+    pub(super) fn is_taint_unconfirmed(&self) -> bool {
         let is_running = |job| self.jobs.runs_on(job).is_some();
-        self.has_patched_unseen && !is_running(Job::Taint) && !is_running(Job::Untaint)
+        self.has_unconfirmed_patch && !is_running(Job::Taint) && !is_running(Job::Untaint)
     }
 
     pub(super) fn taint_seen(&mut self, now: Now, is_tainted: bool, actions: &mut Vec<Action>) {
-        self.has_patched_unseen = false;
+        self.has_unconfirmed_patch = false;
         if self.is_tainted.replace(is_tainted).unwrap_or(false) == is_tainted {
             return;
         }
         let (set, cleared) = (Job::Taint, Job::Untaint);
         self.jobs.succeeded(if is_tainted { set } else { cleared });
         if is_tainted && self.stays_covered_from(now.uptime).is_some() {
-            self.history.stretch.tainted_at.get_or_insert(now.wall);
+            self.history
+                .outage_tracker
+                .tainted_at
+                .get_or_insert(now.wall);
         }
         actions.push(Action::Report(Notice::Tainted(is_tainted)));
     }

@@ -48,11 +48,11 @@ fn in_every_mode_all_calls_leave_a_server_whose_watch_is_stale() {
 }
 
 #[test]
-fn another_calls_doubt_moves_the_route() {
+fn another_calls_failure_moves_the_route() {
     let mut rig = Rig::new("heartbeat: {rideThrough: 37s}");
     let bad = rig.route();
     rig.set(&bad, Server::Stalled);
-    rig.tell(Event::RouteDoubted);
+    rig.send_event(Event::RouteDoubted);
     rig.run_until(0.5);
     assert_ne!(rig.route(), bad);
 }

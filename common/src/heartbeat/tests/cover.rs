@@ -78,17 +78,17 @@ fn cover_from_before_a_reboot_does_not_carry_over() {
 }
 
 #[test]
-fn a_pass_that_nobody_asked_for_opens_no_gate() {
+fn a_pass_that_nobody_asked_for_allows_no_renewal() {
     let mut rig = Rig::new("");
     rig.kubelet_health = Err("no answer in 2s".into());
     rig.run_until(5.4);
-    rig.tell(Event::KubeletChecked(Ok(())));
+    rig.send_event(Event::KubeletChecked(Ok(())));
     rig.run_until(6.0);
     assert!(rig.renewals.is_empty());
 }
 
 #[test]
-fn a_flapping_health_check_is_told_once() {
+fn a_flapping_health_check_is_reported_once() {
     let mut rig = Rig::new("");
     for flap in 0..10 {
         rig.kubelet_health = Err("no answer in 2s".into());

@@ -25,14 +25,14 @@ fn blame(outage: Outage) -> (Option<OutageCause>, Vec<Endpoint>) {
 #[test]
 fn the_server_at_fault_is_named_whether_or_not_the_agent_was_connected_to_it() {
     for config in ["", OBSERVE] {
-        for ailment in [Server::Stalled, Server::Silent] {
+        for server_fault in [Server::Stalled, Server::Silent] {
             for bad in [A, B, C] {
                 let mut rig = Rig::new(config);
-                rig.set(bad, ailment.clone());
+                rig.set(bad, server_fault.clone());
                 rig.run_until(40.0);
                 let expected = (Some(OutageCause::SomeServers), vec![endpoint(bad)]);
                 let found = blame(outage_of(60.0, &mut rig));
-                assert_eq!(found, expected, "{config} {ailment:?}");
+                assert_eq!(found, expected, "{config} {server_fault:?}");
             }
         }
     }
@@ -42,7 +42,7 @@ fn the_server_at_fault_is_named_whether_or_not_the_agent_was_connected_to_it() {
 fn a_server_that_is_found_only_after_the_kubelet_is_back_is_named_too() {
     for bad in [A, B, C] {
         let mut rig = Rig::new("");
-        rig.tell(Event::ReconnectProbed(Ok(())));
+        rig.send_event(Event::ReconnectProbed(Ok(())));
         rig.set(bad, Server::Stalled);
         assert_eq!(outage_of(15.3, &mut rig).servers, [endpoint(bad)]);
     }
@@ -52,7 +52,7 @@ fn a_server_that_is_found_only_after_the_kubelet_is_back_is_named_too() {
 fn a_server_that_leaves_the_endpoint_slice_stays_in_the_record() {
     let mut rig = Rig::new("");
     rig.run_until(20.0);
-    rig.tell(Event::Discovered([B, C].map(endpoint).into()));
+    rig.send_event(Event::Discovered([B, C].map(endpoint).into()));
     let summary = rig.status().summary;
     assert!(
         summary.contains(&format!("API server {A} failed")),
@@ -129,10 +129,10 @@ fn stalled_watches_of_the_agents_own_are_no_outage() {
 fn an_ordinary_recovery_from_not_ready_brings_no_warning() {
     let mut rig = Rig::new(OBSERVE);
     rig.run_until(55.0);
-    rig.tell(Event::NodeSeen(Readiness::Unknown));
+    rig.send_event(Event::NodeSeen(Readiness::Unknown));
     outage_of(80.0, &mut rig);
     assert!(!rig.status().fresh_but_unknown);
-    rig.tell(Event::NodeSeen(Readiness::Ready));
+    rig.send_event(Event::NodeSeen(Readiness::Ready));
     rig.run_in_calm(3);
     assert!(!rig.notices.contains(&Notice::FreshButUnknown));
 }

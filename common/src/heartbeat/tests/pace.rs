@@ -23,7 +23,7 @@ fn auto_follows_the_version_and_the_size_of_the_cluster() {
         (31, 3, 40.0, 33.0),
     ] {
         let mut rig = Rig::new("");
-        rig.tell(Event::Surveyed(Cluster {
+        rig.send_event(Event::Surveyed(Cluster {
             nodes: Some(nodes),
             minor_version: Some(minor),
         }));
@@ -36,7 +36,7 @@ fn auto_follows_the_version_and_the_size_of_the_cluster() {
 }
 
 #[test]
-fn attempts_thicken_towards_the_deadline_and_thin_out_after_it() {
+fn attempts_speed_up_towards_the_deadline_and_slow_down_after_it() {
     let mut rig = Rig::new("");
     rig.other_servers = Server::Stalled;
     rig.run_until(120.0);
@@ -250,7 +250,7 @@ proptest! {
         let allowance = Allowance::among(Some(nodes));
         while rig.seconds() < ends - 1e-6 {
             rig.run_until(ends.min(rig.seconds() + 0.2));
-            prop_assert!(rig.status().paths.iter().map(|path| path.in_flight).sum::<usize>() <= allowance.most_in_flight());
+            prop_assert!(rig.status().paths.iter().map(|path| path.in_flight).sum::<usize>() <= allowance.max_in_flight());
         }
         rig.other_servers = Server::Working;
         rig.run_until(last_write + 49.9);

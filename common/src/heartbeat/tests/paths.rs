@@ -71,11 +71,11 @@ fn addresses_that_never_worked_come_last_however_many_they_are() {
         rig.other_servers = Server::Silent;
         rig.set(SEED, Server::Working);
         let addresses = (1..=count).map(|host| endpoint(&format!("10.0.0.{host}:443")));
-        rig.tell(Event::Discovered(addresses.collect()));
+        rig.send_event(Event::Discovered(addresses.collect()));
         rig.run_in_calm(10);
         rig.renewals.clear();
         for id in rig.connections.clone().into_keys() {
-            rig.tell(Event::Disconnected(id, Failure::try_again("reset")));
+            rig.send_event(Event::Disconnected(id, Failure::try_again("reset")));
         }
         rig.run_until(110.0);
         assert_eq!(rig.renewals, [109.5]);
@@ -87,7 +87,7 @@ fn each_address_of_a_name_is_a_path_and_outlasts_dns() {
     let mut rig = Rig::settled("api: {discover: false}", 10, &[]);
     for addresses in [[A, B, C].map(endpoint).to_vec(), Vec::new()] {
         let name = endpoint(SEED);
-        rig.tell(Event::Resolved { name, addresses });
+        rig.send_event(Event::Resolved { name, addresses });
     }
     rig.other_servers = Server::Silent;
     rig.set(C, Server::Working);
@@ -99,7 +99,7 @@ fn each_address_of_a_name_is_a_path_and_outlasts_dns() {
 #[test]
 fn an_empty_list_erases_no_address_and_stale_ones_fall_back_to_the_seed() {
     let mut rig = Rig::new("");
-    rig.tell(Event::Discovered(Vec::new()));
+    rig.send_event(Event::Discovered(Vec::new()));
     rig.set(A, Server::Stalled);
     rig.set(B, Server::Stalled);
     rig.set(C, Server::Stalled);
@@ -151,12 +151,12 @@ fn a_watch_that_worked_is_reopened_at_once() {
     for _ in 0..10 {
         rig.run_in_calm(2);
         rig.jobs.clear();
-        rig.tell(Event::JobEnded(
+        rig.send_event(Event::JobEnded(
             Job::WatchNode,
             Some(Failure::try_again("cut")),
         ));
         let cut = rig.watches.pop_first().unwrap();
-        rig.tell(Event::WatchEndedOn(cut, Some(Failure::try_again("cut"))));
+        rig.send_event(Event::WatchEndedOn(cut, Some(Failure::try_again("cut"))));
         rig.run_until(rig.seconds() + 0.5);
         assert!(rig.watches.contains(&cut));
         assert!(rig.jobs.iter().any(|(_, job)| *job == Job::WatchNode));

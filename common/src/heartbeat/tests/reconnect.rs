@@ -8,7 +8,7 @@ use crate::status::ReconnectResult::{Freed, NothingClosed, StillSilent, WouldHav
 
 fn able(config: &str) -> Rig {
     let mut rig = Rig::new(config);
-    rig.tell(Event::ReconnectProbed(Ok(())));
+    rig.send_event(Event::ReconnectProbed(Ok(())));
     rig
 }
 
@@ -22,7 +22,7 @@ fn a_stuck_kubelet_gets_six_tries_each_just_after_a_renewal() {
         let mut rig = able(config);
         rig.config.heartbeat.max_cover.0 = Duration::from_secs(3600);
         let (heartbeat, api) = (rig.config.heartbeat.clone(), rig.config.api.clone());
-        rig.tell(Event::Configured(Box::new(heartbeat), api));
+        rig.send_event(Event::Configured(Box::new(heartbeat), api));
         rig.run_until(1000.0);
         assert_eq!(whole_seconds(&rig.closes), [15, 22, 32, 47, 72, 107]);
         assert!(rig.closes.iter().all(|at| rig.renewals.contains(at)));
@@ -44,7 +44,7 @@ fn a_kubelet_that_keeps_dialling_the_failed_server_gets_three_tries() {
 fn the_record_says_what_came_of_each_try() {
     let mut rig = able("");
     rig.run_until(16.0);
-    rig.tell(Event::KubeletReconnected(Err("in doubt".into())));
+    rig.send_event(Event::KubeletReconnected(Err("in doubt".into())));
     rig.run_until(32.5);
     rig.kubelet_writes();
     let status = rig.status();
@@ -62,7 +62,7 @@ fn restarts_do_not_start_the_tries_afresh() {
     for seconds in (20..600).step_by(20) {
         rig.run_until(seconds.into());
         rig.restart();
-        rig.tell(Event::ReconnectProbed(Ok(())));
+        rig.send_event(Event::ReconnectProbed(Ok(())));
     }
     assert_eq!(rig.closes.len(), 6);
 }
@@ -78,11 +78,11 @@ fn a_kubelet_that_is_late_again_and_again_is_left_alone() {
 }
 
 #[test]
-fn nothing_is_closed_in_calm_or_without_leave_or_means() {
+fn nothing_is_closed_in_calm_or_when_disabled_or_unsupported() {
     let mut calm = able("");
     calm.run_in_calm(30);
     let mut unable = Rig::new("");
-    unable.tell(Event::ReconnectProbed(Err("no capability".into())));
+    unable.send_event(Event::ReconnectProbed(Err("no capability".into())));
     let mut rigs = [
         unable,
         able("heartbeat: {reconnectKubelet: false}"),

@@ -47,7 +47,7 @@ fn disabling_stops_the_renewals_and_enabling_starts_them_again() {
     let mut rig = Rig::new("heartbeat: {mode: disabled}");
     rig.run_until(20.0);
     assert!(rig.sent.iter().all(|sent| sent.request == Request::Read));
-    rig.tell(Event::Configured(Box::default(), Default::default()));
+    rig.send_event(Event::Configured(Box::default(), Default::default()));
     assert_eq!(rig.renewals, [20.0]);
 }
 
@@ -152,7 +152,7 @@ fn what_the_first_release_stored_opens_whole() {
 #[test]
 fn a_stale_controller_is_reported_and_changes_no_timing() {
     let mut rig = Rig::new("");
-    rig.tell(Event::NodeSeen(Readiness::Unknown));
+    rig.send_event(Event::NodeSeen(Readiness::Unknown));
     rig.run_in_calm(6);
     assert!(
         rig.status()

@@ -141,11 +141,11 @@ impl Rig {
         };
         rig.kubelet_writes();
         rig.restart();
-        rig.tell(Event::Surveyed(Cluster {
+        rig.send_event(Event::Surveyed(Cluster {
             nodes: Some(nodes),
             minor_version: Some(34),
         }));
-        rig.tell(Event::Discovered(
+        rig.send_event(Event::Discovered(
             servers.iter().copied().map(endpoint).collect(),
         ));
         rig
@@ -161,7 +161,7 @@ impl Rig {
             self.starts,
             self.uptime,
         );
-        self.tell(Event::Recalled(Box::new(self.memory.clone())));
+        self.send_event(Event::Recalled(Box::new(self.memory.clone())));
     }
 
     pub fn seconds(&self) -> f64 {
@@ -198,7 +198,7 @@ impl Rig {
                 "the machine asks to be woken in the past"
             );
             self.uptime = wake;
-            self.tell(Event::Wake);
+            self.send_event(Event::Wake);
         }
         self.uptime = end;
     }
@@ -214,7 +214,7 @@ impl Rig {
     /// The servers answer now the pings that they got while silent.
     pub fn answer_held_pings(&mut self) {
         for id in self.connections.clone().into_keys() {
-            self.tell(Event::Heard(id));
+            self.send_event(Event::Heard(id));
         }
     }
 
@@ -232,18 +232,18 @@ impl Rig {
         };
         self.lease = Some(lease);
         for event in self.watch_events() {
-            self.tell(event);
+            self.send_event(event);
         }
     }
 
-    pub fn tell(&mut self, event: Event) {
+    pub fn send_event(&mut self, event: Event) {
         let mut events = VecDeque::from([event]);
         for _ in 0..1000 {
             let Some(event) = events.pop_front() else {
                 return;
             };
             for action in self.machine.handle(self.now(), event) {
-                events.extend(self.carry_out(action));
+                events.extend(self.execute(action));
             }
         }
         panic!("the machine never comes to rest");
@@ -297,7 +297,7 @@ impl Rig {
         }
     }
 
-    fn carry_out(&mut self, action: Action) -> Vec<Event> {
+    fn execute(&mut self, action: Action) -> Vec<Event> {
         match action {
             Action::Dial {
                 connection, path, ..

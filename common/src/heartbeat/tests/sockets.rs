@@ -93,7 +93,7 @@ fn by_user_alone_only_a_known_or_certified_address_is_picked() {
 }
 
 #[test]
-fn by_user_alone_a_second_api_address_or_a_proxys_many_connections_are_doubt() {
+fn by_user_alone_a_second_api_address_or_a_proxys_many_connections_are_ambiguous() {
     let two = [SERVER, BALANCER].map(|peer| dialled(peer, ROOT));
     assert!(matches!(
         pick(ROOT, None, &two),

@@ -46,7 +46,7 @@ fn an_agent_that_may_not_taint_sets_none_and_removes_one_that_is_left() {
         let mut rig = Rig::new(&format!("heartbeat: {{{setting}}}"));
         rig.run_until(100.0);
         assert_eq!(rig.taints, []);
-        rig.tell(Event::TaintSeen(true));
+        rig.send_event(Event::TaintSeen(true));
         rig.run_until(110.0);
         assert_eq!(runs_of(Job::Untaint, &rig), 1, "{setting}");
     }

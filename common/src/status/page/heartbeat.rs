@@ -67,7 +67,7 @@ pub fn connections(heartbeat: &HeartbeatStatus) -> Markup {
             tr {
                 td { code { (connection.path) } }
                 td { (badge(if is_healthy { GOOD } else { WARN }, role)) }
-                td { (connection.doings()) }
+                td { (connection.describe()) }
             }
         }
     };
@@ -87,7 +87,7 @@ pub fn paths(heartbeat: &HeartbeatStatus) -> Markup {
                 td { code { (path.address) } }
                 td.short { (name_of(path.source)) @if is_watched { ", watch" } }
                 td { (state) }
-                td { (path.doings()) }
+                td { (path.describe()) }
             }
         }
     };

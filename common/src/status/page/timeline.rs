@@ -21,7 +21,7 @@ const TOP: f64 = 8.0;
 const BASE: f64 = 168.0;
 const FIRST_LANE: f64 = BASE + 16.0;
 const LANE: f64 = 26.0;
-/// Attempts that overlap on one path take turns among these rows.
+/// Attempts that overlap on one path are spread over this many rows.
 const ROWS_IN_LANE: usize = 3;
 
 /// Turns seconds into coordinates.

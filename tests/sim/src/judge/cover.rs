@@ -9,14 +9,14 @@ use crate::journal::{Entry, Kind};
 use crate::{Journal, Scenario, Time, millis};
 
 /// How long after a kubelet's death its last health check may still be acted on.
-const CHECK_LINGERS: Duration = millis(550);
+const CHECK_VALID_FOR: Duration = millis(550);
 /// The controller counts whole passes, and needs one more to see the last renewal.
 const CONTROLLER_PASS: Duration = millis(5010);
 
 pub fn dead_kubelets_are_found(scenario: &Scenario, journal: &Journal) -> Result<(), Violation> {
     let faults = scenario.faults.iter();
     for death in faults.filter(|it| it.trouble.stops_the_kubelet()) {
-        let known_dead = death.from + CHECK_LINGERS..death.until;
+        let known_dead = death.from + CHECK_VALID_FOR..death.until;
         if let Some(at) = renewals_sent(journal).find(|at| known_dead.contains(at)) {
             let what = format!(
                 "a renewal was sent for a kubelet dead since {:?}",

@@ -11,12 +11,13 @@ use crate::scenario::Trouble;
 use crate::{Journal, Scenario, Time, secs};
 
 /// From a renewal's landing to the closing that it allows.
-const PROOF_LASTS: Duration = secs(2);
+const RENEWAL_VALID_FOR: Duration = secs(2);
 const MAX_TRIES: usize = 6;
 /// Once the kubelet writes and all faults have ended, and a turn to watch the Node on top.
 const TAINT_GOES_WITHIN: Duration = secs(20);
-/// A new agent learns of the taint from its watch on the Node, which may rest for this long.
-const LONGEST_REST: Duration = secs(50);
+/// A new agent learns of the taint from its watch on the Node, which may be postponed for this
+/// long.
+const MAX_BACKGROUND_PAUSE: Duration = secs(50);
 /// A known miss, whose ceiling may only fall: after a long outage an agent dials seldom, to spare
 /// the servers, and so can be back well after the kubelet.
 const KNOWN_OVERSTAY: Duration = secs(23);
@@ -55,7 +56,7 @@ pub fn is_reconnected_only_when_stuck(
         }
         let broken = |what| Invariant::KubeletIsLeftAlone.broken(at, what);
         let renewal = last_write(journal, Writer::Holdfast, at);
-        let Some(renewal) = renewal.filter(|it| at - it.at <= PROOF_LASTS) else {
+        let Some(renewal) = renewal.filter(|it| at - it.at <= RENEWAL_VALID_FOR) else {
             return broken("no renewal had just landed");
         };
         let last = last_write(journal, Writer::Kubelet, renewal.at).expect("it made the Lease");
@@ -87,7 +88,7 @@ fn taint_due(scenario: &Scenario, journal: &Journal) -> Option<(Time, Time)> {
         (scenario.faults.iter()).any(|it| matches!(it.trouble, Trouble::AgentDown { .. }));
     let due = back.at
         + TAINT_GOES_WITHIN
-        + LONGEST_REST * u32::from(has_restarted)
+        + MAX_BACKGROUND_PAUSE * u32::from(has_restarted)
         + secs(nodes.into()) / 50;
     let due = due.max(held_until(journal) + untaint_takes(scenario));
     let seen = journal.entries.iter().find(|(_, entry)| {

@@ -9,16 +9,16 @@ use crate::{Journal, Scenario, Time, secs};
 
 const WINDOW: Duration = secs(10);
 const FLEET_REQUESTS_IN_WINDOW: u32 = 20_000;
-const MOST_REQUESTS_IN_WINDOW: u32 = 40;
-const MOST_PINGS_IN_WINDOW: usize = 30;
-const MOST_IN_FLIGHT: usize = 6;
-const MOST_CONNECTIONS: usize = 4;
-const MOST_CONNECTIONS_IN_CALM: usize = 3;
+const MAX_REQUESTS_IN_WINDOW: u32 = 40;
+const MAX_PINGS_IN_WINDOW: usize = 30;
+const MAX_IN_FLIGHT: usize = 6;
+const MAX_CONNECTIONS: usize = 4;
+const MAX_STEADY_CONNECTIONS: usize = 3;
 /// What an agent takes the cluster to be until it has counted.
 pub const ASSUMED_NODES: u32 = 1000;
 
 fn share_of_budget(nodes: u32) -> usize {
-    (FLEET_REQUESTS_IN_WINDOW / nodes).min(MOST_REQUESTS_IN_WINDOW) as usize
+    (FLEET_REQUESTS_IN_WINDOW / nodes).min(MAX_REQUESTS_IN_WINDOW) as usize
 }
 
 /// Adds `at`, and returns how many of the times lie in the window that it ends.
@@ -37,7 +37,7 @@ pub fn rate_is_capped(scenario: &Scenario, journal: &Journal) -> Result<(), Viol
                 (share, requests, pings) = (share_of_budget(ASSUMED_NODES), vec![], vec![]);
             }
             Entry::AgentKnowsCluster => share = share_of_budget(scenario.cluster_size),
-            Entry::AgentPinged { .. } if count(&mut pings, at) > MOST_PINGS_IN_WINDOW => {
+            Entry::AgentPinged { .. } if count(&mut pings, at) > MAX_PINGS_IN_WINDOW => {
                 let what = format!("{} pings in {WINDOW:?}", pings.len());
                 return Invariant::RateIsCapped.broken(at, what);
             }
@@ -48,7 +48,7 @@ pub fn rate_is_capped(scenario: &Scenario, journal: &Journal) -> Result<(), Viol
                     let what = format!("{} requests in {WINDOW:?}, not {share}", requests.len());
                     return Invariant::RateIsCapped.broken(at, what);
                 }
-                if is_attempt(request) && in_flight > (share / 2).min(MOST_IN_FLIGHT) {
+                if is_attempt(request) && in_flight > (share / 2).min(MAX_IN_FLIGHT) {
                     return Invariant::AttemptsAreCapped.broken(at, format!("{in_flight} at once"));
                 }
             }
@@ -73,9 +73,9 @@ pub fn retry_after_holds(journal: &Journal) -> Result<(), Violation> {
                 *until = (at + wait).max(*until);
             }
             Entry::AgentSent { path, request, .. } => {
-                let is_upkeep = matches!(request, Kind::Watch | Kind::Errand);
+                let is_background = matches!(request, Kind::Watch | Kind::Job);
                 let until = (held_until.get(&(path, true)))
-                    .max(held_until.get(&(path, false)).filter(|_| is_upkeep));
+                    .max(held_until.get(&(path, false)).filter(|_| is_background));
                 if let Some(until) = until.filter(|until| at < **until) {
                     let what = format!("{path:?} had asked for quiet until {until:?}");
                     return Invariant::RetryAfterHolds.broken(at, what);
@@ -95,7 +95,7 @@ pub fn connections_are_capped(scenario: &Scenario, journal: &Journal) -> Result<
             Entry::AgentHolds { connections } => held = connections,
             _ => {}
         }
-        if held > MOST_CONNECTIONS || (held > MOST_CONNECTIONS_IN_CALM && is_calm(scenario, at)) {
+        if held > MAX_CONNECTIONS || (held > MAX_STEADY_CONNECTIONS && is_calm(scenario, at)) {
             return Invariant::ConnectionsAreCapped.broken(at, format!("{held} at once"));
         }
     }

@@ -1,5 +1,5 @@
-//! The invariants. They are judged from the scenario and the journal alone, with figures of their
-//! own, so that a mistake in the state machine cannot excuse itself.
+//! The invariants. They are checked from the scenario and the journal alone, with constants of
+//! their own, so that a wrong value in the state machine is not copied here.
 
 mod cover;
 mod kubelet;
@@ -15,7 +15,7 @@ use holdfast_common::status::Writer;
 
 pub use self::kubelet::taint_overstay;
 pub use self::promise::{Stakes, stakes};
-use crate::scenario::{Ailment, Fault, Trouble};
+use crate::scenario::{Fault, ServerFault, Trouble};
 use crate::{Journal, Scenario, Time, secs};
 
 /// By this long after the last fault, or a longer grace period, and one turn to dial, the agent has its watches back.
@@ -87,7 +87,7 @@ pub fn harm(scenario: &Scenario, journal: &Journal) -> Vec<Violation> {
 /// Whether the fault came between the agent and the servers at these times.
 fn disturbs(fault: &Fault, from: Time, until: Time) -> bool {
     let lingers = match fault.trouble {
-        Trouble::Servers(_, Ailment::WatchesLag) => Some(Duration::ZERO),
+        Trouble::Servers(_, ServerFault::WatchesLag) => Some(Duration::ZERO),
         trouble => period::aftermath(trouble),
     };
     lingers.is_some_and(|lingers| fault.touches(from.saturating_sub(lingers), until))

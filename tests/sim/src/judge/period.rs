@@ -7,10 +7,10 @@ use holdfast_common::config::{HeartbeatConfig, Mode};
 use holdfast_common::status::Writer;
 
 use super::limits::ASSUMED_NODES;
-use super::ready::NEWS_TAKES;
+use super::ready::MAX_WATCH_DELAY;
 use super::{CALM_AFTER, is_calm, turn_to_dial};
 use crate::journal::{Entry, Kind, Reply};
-use crate::scenario::{Ailment, Fault, Reach, Trouble};
+use crate::scenario::{Fault, Reach, ServerFault, Trouble};
 use crate::{Journal, Scenario, Time, millis, secs};
 
 /// The extra write is dropped for this long after a slow answer,
@@ -19,7 +19,7 @@ const SLOWED_FOR: Duration = secs(40);
 const THROTTLED_FOR: Duration = secs(5 * 60);
 
 /// Between two attempts, once the deadline that the agent aimed at has passed.
-const LONGEST_GAP: Duration = secs(18);
+const MAX_GAP: Duration = secs(18);
 
 /// The grace period that begins with one renewal.
 pub struct Period<'a> {
@@ -95,7 +95,7 @@ impl<'a> Period<'a> {
         let aims_badly =
             lately.any(|entry| entry == Entry::AgentStarted) || self.is_set_back_before(self.until);
         let handicap = match self.was_misdated() {
-            true => self.turn_round_the_paths().max(LONGEST_GAP),
+            true => self.turn_round_the_paths().max(MAX_GAP),
             false => self.turn_round_the_paths() * u32::from(aims_badly),
         };
 
@@ -138,9 +138,9 @@ impl<'a> Period<'a> {
     }
 
     fn servers_asked_for_less(&self, when: Time) -> bool {
-        // When answers can have come late: throughout a slowness, and as anything else lets go.
+        // Answers can be late throughout a slowdown, and at the end of any other fault.
         let slow_spells = self.scenario.faults.iter().filter_map(|fault| {
-            use Ailment::{Down, Fails, Slow, SlowWrites, Throttles};
+            use ServerFault::{Down, Fails, Slow, SlowWrites, Throttles};
             match fault.trouble {
                 _ if fault.from >= when => None,
                 Trouble::Servers(_, Down | Fails | Throttles { .. }) => None,
@@ -183,7 +183,7 @@ impl<'a> Period<'a> {
     fn turn_round_the_paths(&self) -> Duration {
         let is_silent = |server: &usize| {
             self.scenario.faults.iter().any(|fault| {
-                matches!(fault.trouble, Trouble::Servers(it, Ailment::LinkStalls) if it.contains(*server))
+                matches!(fault.trouble, Trouble::Servers(it, ServerFault::LinkStalls) if it.contains(*server))
                     && fault.touches(self.from, self.until)
             })
         };
@@ -225,7 +225,7 @@ impl<'a> Period<'a> {
         gap.max(millis(250)).mul_f64(1.2)
     }
 
-    /// From the first moment of the period that these faults spoil to the last.
+    /// The part of the period from the first of these faults to the end of the last.
     fn outage(&self, counts: impl Fn(&Fault) -> bool) -> Range<Time> {
         let (mut first, mut last) = (self.until, self.from);
         for fault in self.scenario.faults.iter().filter(|fault| counts(fault)) {
@@ -275,7 +275,7 @@ impl<'a> Period<'a> {
     }
 
     fn newest_seen_by(&self, when: Time) -> usize {
-        let entries = self.entries(Time::ZERO..when.max(self.from + NEWS_TAKES));
+        let entries = self.entries(Time::ZERO..when.max(self.from + MAX_WATCH_DELAY));
         let seen = entries.filter_map(|entry| match entry {
             Entry::AgentSaw { write } => Some(write),
             _ => None,
@@ -289,12 +289,14 @@ impl<'a> Period<'a> {
     }
 }
 
-/// For how long after its end a trouble still stands in the way. `None` if it never does.
+/// For how long after its end a trouble still delays renewals. `None` if it never does.
 pub fn aftermath(trouble: Trouble) -> Option<Duration> {
     match trouble {
-        Trouble::Servers(_, Ailment::Throttles { retry_after }) => Some(retry_after * 21 / 20),
-        Trouble::Servers(_, Ailment::Slow(delay) | Ailment::SlowWrites(delay)) => Some(delay),
-        Trouble::Servers(_, Ailment::WatchesLag) => None,
+        Trouble::Servers(_, ServerFault::Throttles { retry_after }) => Some(retry_after * 21 / 20),
+        Trouble::Servers(_, ServerFault::Slow(delay) | ServerFault::SlowWrites(delay)) => {
+            Some(delay)
+        }
+        Trouble::Servers(_, ServerFault::WatchesLag) => None,
         Trouble::Servers(..) | Trouble::BalancerForgets => Some(Duration::ZERO),
         Trouble::AgentDown { .. } => Some(millis(100)),
         Trouble::BalancerDrops(_)

@@ -7,7 +7,7 @@ use super::{Invariant, Violation};
 use crate::journal::{Entry, gaps};
 use crate::{Journal, Scenario, Time, secs};
 
-/// How hard a run has tried the promise.
+/// How close a run came to breaking the promise.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stakes {
     /// Inside the promise, the kubelet by itself was silent for longer than the grace period.

@@ -1,4 +1,5 @@
-//! The agent is ready in time, so that ignorance or a missing connection excuses nothing for long.
+//! The agent learns the cluster and opens its connections in time. The other checks make exceptions
+//! until it has.
 
 use std::time::Duration;
 
@@ -7,14 +8,14 @@ use crate::journal::Entry;
 use crate::scenario::{Reach, SETTLED};
 use crate::{Journal, Scenario, Time, millis, secs};
 
-/// A watch that works has told of a write by then.
-pub const NEWS_TAKES: Duration = millis(100);
+/// A working watch delivers a write within this.
+pub const MAX_WATCH_DELAY: Duration = millis(100);
 /// To read the version, count the nodes, and reach a server by its own address.
-const SETTLING_TAKES: Duration = secs(30);
-/// Above 1,000 nodes, the dial to a server waits in line.
-const LINE_TAKES: Duration = secs(60);
+const MAX_STARTUP: Duration = secs(30);
+/// Above 1,000 nodes, the fleet's dials are spread over this.
+const MAX_DIAL_SPREAD: Duration = secs(60);
 /// From when calm begins.
-const STANDBY_TAKES: Duration = secs(120);
+const MAX_STANDBY_DELAY: Duration = secs(120);
 
 pub fn has_a_standby(scenario: &Scenario, journal: &Journal) -> Result<(), Violation> {
     let calm_ends = scenario.faults.iter().map(|fault| fault.from - millis(1));
@@ -22,7 +23,7 @@ pub fn has_a_standby(scenario: &Scenario, journal: &Journal) -> Result<(), Viola
         .chain([scenario.length])
         .filter(|_| scenario.agent.is_some())
     {
-        let since = at.saturating_sub(STANDBY_TAKES);
+        let since = at.saturating_sub(MAX_STANDBY_DELAY);
         let is_due = since > SETTLED && !scenario.faults.iter().any(|it| disturbs(it, since, at));
         if is_due && is_calm(scenario, since) && journal.connections_at(at) < 2 {
             return Invariant::AgentIsReady.broken(at, "no second connection");
@@ -41,7 +42,7 @@ pub fn is_informed(scenario: &Scenario, journal: &Journal) -> Result<(), Violati
     let mut entries = journal.entries.iter().peekable();
     let mut newest_seen = 0;
     for (index, write) in journal.writes.iter().enumerate() {
-        let due = write.at + NEWS_TAKES;
+        let due = write.at + MAX_WATCH_DELAY;
         while let Some((_, entry)) = entries.next_if(|(at, _)| *at <= due) {
             if let Entry::AgentSaw { write } = entry {
                 newest_seen = newest_seen.max(*write);
@@ -57,7 +58,7 @@ pub fn is_informed(scenario: &Scenario, journal: &Journal) -> Result<(), Violati
 }
 
 fn settles(scenario: &Scenario, journal: &Journal, started: Time) -> Result<(), Violation> {
-    let due = started + SETTLING_TAKES + LINE_TAKES * u32::from(scenario.cluster_size > 1000);
+    let due = started + MAX_STARTUP + MAX_DIAL_SPREAD * u32::from(scenario.cluster_size > 1000);
     // The fault that kept the agent down ends as it starts.
     let mut others = scenario.faults.iter().filter(|it| it.until != started);
     if due > scenario.length || others.any(|fault| disturbs(fault, started, due)) {

@@ -7,9 +7,9 @@ use holdfast_common::heartbeat::{
 };
 use holdfast_common::time::{BootId, Uptime};
 
-use super::agenda::Step;
 use super::connections::{ADDRESSES, Connections, Purpose};
-use super::network::{LONGEST_TIMEOUT, Operation};
+use super::network::{MAX_TIMEOUT, Operation};
+use super::queue::Step;
 use super::{UPTIME_AT_START, World};
 use crate::journal::{Entry, Kind};
 use crate::scenario::{Reach, Sabotage, Trouble};
@@ -23,7 +23,7 @@ pub struct Agent {
     selected: ConnectionId,
     check: Option<(Time, bool)>,
     store_loads_at: Option<Time>,
-    alarm: Option<Time>,
+    timer: Option<Time>,
 }
 
 impl World<'_> {
@@ -47,7 +47,7 @@ impl World<'_> {
             self.rng.u64(..),
             self.clocks().uptime,
         );
-        let store_loads_at = self.sometime_within(millis(50), Step::StoreLoaded(node));
+        let store_loads_at = self.after_random(millis(50), Step::StoreLoaded(node));
         self.nodes[node].agent = Some(Box::new(Agent {
             machine,
             connections: Connections::default(),
@@ -55,10 +55,10 @@ impl World<'_> {
             selected: ConnectionId(0),
             check: None,
             store_loads_at,
-            alarm: None,
+            timer: None,
         }));
-        self.note(node, Entry::AgentStarted);
-        self.tell(node, Event::ReconnectProbed(Ok(())));
+        self.record(node, Entry::AgentStarted);
+        self.send_event(node, Event::ReconnectProbed(Ok(())));
     }
 
     pub(super) fn kill_agent(&mut self, node: usize, loses_store: bool) {
@@ -74,24 +74,24 @@ impl World<'_> {
 
     pub(super) fn store_loaded(&mut self, node: usize) {
         if self.is_due(node, |agent| &mut agent.store_loads_at) {
-            self.tell(
+            self.send_event(
                 node,
                 Event::Recalled(Box::new(self.nodes[node].store.clone())),
             );
             let cluster = self.agent(node).machine.cluster();
-            self.note_knowledge(node, cluster);
+            self.record_cluster_known(node, cluster);
             if self.nodes[node].store_knows_servers {
-                self.note(node, Entry::AgentKnowsServers);
+                self.record(node, Entry::AgentKnowsServers);
             }
         }
     }
 
-    pub(super) fn agent_alarm(&mut self, node: usize) {
-        if !self.is_due(node, |agent| &mut agent.alarm) {
+    pub(super) fn agent_timer(&mut self, node: usize) {
+        if !self.is_due(node, |agent| &mut agent.timer) {
             return;
         }
         if self.next_wake(node).is_some_and(|wake| wake <= self.now) {
-            self.tell(node, Event::Wake);
+            self.send_event(node, Event::Wake);
         } else {
             self.plan_wake(node);
         }
@@ -102,27 +102,25 @@ impl World<'_> {
         let agent = self.nodes[node].agent.as_mut();
         if let Some((_, passes)) = agent.and_then(|it| it.check.take_if(|(at, _)| *at == now)) {
             let answer = passes.then_some(()).ok_or_else(String::new);
-            self.tell(node, Event::KubeletChecked(answer));
+            self.send_event(node, Event::KubeletChecked(answer));
         }
     }
 
-    pub(super) fn tell(&mut self, node: usize, event: Event) {
+    pub(super) fn send_event(&mut self, node: usize, event: Event) {
         let clocks = self.clocks();
         for action in self.agent(node).machine.handle(clocks, event) {
-            self.carry_out(node, action);
+            self.execute(node, action);
         }
         self.plan_wake(node);
     }
 
-    fn carry_out(&mut self, node: usize, action: Action) {
+    fn execute(&mut self, node: usize, action: Action) {
         let selected = self.agent(node).selected;
         match action {
             Action::Dial {
                 connection, path, ..
             } => self.open(node, connection, &path),
-            Action::Ping(id) => {
-                self.send(node, id, Purpose::Ping, Operation::Ping, LONGEST_TIMEOUT)
-            }
+            Action::Ping(id) => self.send(node, id, Purpose::Ping, Operation::Ping, MAX_TIMEOUT),
             Action::Close(_) if self.is_sabotaged(Sabotage::IgnoreClose) => {}
             Action::Close(id) => self.close(node, id),
             Action::Select(id) => self.agent(node).selected = id,
@@ -147,7 +145,7 @@ impl World<'_> {
                 );
             }
             Action::CheckKubelet => {
-                let takes = if self.suffers(Trouble::KubeletFrozen) {
+                let takes = if self.has_trouble(Trouble::KubeletFrozen) {
                     HEALTH_CHECK_TIMEOUT
                 } else {
                     between(millis(1), millis(20), &mut self.rng)
@@ -163,7 +161,7 @@ impl World<'_> {
                     selected,
                     Purpose::Watch,
                     Operation::Watch,
-                    LONGEST_TIMEOUT,
+                    MAX_TIMEOUT,
                 );
             }
             Action::StopWatching => self.stop_watching(node, selected),
@@ -172,7 +170,7 @@ impl World<'_> {
             Action::ReconnectKubelet { dry_run } => self.reconnect_kubelet(node, dry_run),
             Action::Remember(memory) => self.nodes[node].store = *memory,
             Action::Report(Notice::PaceChanged(pace)) => {
-                self.note(node, Entry::AgentChangedPace(pace));
+                self.record(node, Entry::AgentChangedPace(pace));
             }
             Action::Report(_) => {}
         }
@@ -198,8 +196,8 @@ impl World<'_> {
         (Kind::Renew, write)
     }
 
-    pub(super) fn show(&mut self, node: usize, version: usize) -> Lease {
-        self.note(node, Entry::AgentSaw { write: version });
+    pub(super) fn lease_seen_by_agent(&mut self, node: usize, version: usize) -> Lease {
+        self.record(node, Entry::AgentSaw { write: version });
         let mut lease = self.lease(node, version);
         if self.is_sabotaged(Sabotage::HideAnnotation) {
             lease.last_renewal = None;
@@ -216,21 +214,21 @@ impl World<'_> {
         Some(wake)
     }
 
-    /// An alarm that is set too early stays, and is set anew when it rings.
+    /// A timer that is set too early stays, and is set again when it fires.
     fn plan_wake(&mut self, node: usize) {
         let Some(wake) = self.next_wake(node) else {
             return;
         };
         assert!(wake > self.now, "the machine would spin");
-        if self.agent(node).alarm.is_none_or(|alarm| wake < alarm) {
-            self.agent(node).alarm = self.agenda.add(wake, Step::AgentAlarm(node));
+        if self.agent(node).timer.is_none_or(|timer| wake < timer) {
+            self.agent(node).timer = self.queue.add(wake, Step::AgentTimer(node));
         }
     }
 
-    /// Whether the agent runs, and still wants the alarm that rings now. Clears that alarm.
-    fn is_due(&mut self, node: usize, alarm: impl FnOnce(&mut Agent) -> &mut Option<Time>) -> bool {
+    /// Whether the agent runs and this timer is still set for now. Clears the timer.
+    fn is_due(&mut self, node: usize, timer: impl FnOnce(&mut Agent) -> &mut Option<Time>) -> bool {
         let (now, agent) = (self.now, self.nodes[node].agent.as_deref_mut());
-        agent.is_some_and(|agent| alarm(agent).take_if(|at| *at == now).is_some())
+        agent.is_some_and(|agent| timer(agent).take_if(|at| *at == now).is_some())
     }
 
     pub(super) fn agent(&mut self, node: usize) -> &mut Agent {

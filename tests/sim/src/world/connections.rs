@@ -10,8 +10,8 @@ use holdfast_common::heartbeat::{AttemptId, Event, Failure, Outcome};
 use holdfast_common::retry::FailureClass;
 
 use super::World;
-use super::agenda::Step;
-use super::network::{CallId, Caller, Connection, LONGEST_TIMEOUT, Operation};
+use super::network::{CallId, Caller, Connection, MAX_TIMEOUT, Operation};
+use super::queue::Step;
 use super::server::EVENT_COST;
 use crate::journal::{Entry, Kind, Path, Reply};
 use crate::scenario::Sabotage;
@@ -38,7 +38,7 @@ impl Purpose {
             Self::Ping => None,
             Self::Attempt(_, kind) => Some(kind),
             Self::Watch => Some(Kind::Watch),
-            Self::Job(_) => Some(Kind::Errand),
+            Self::Job(_) => Some(Kind::Job),
         }
     }
 }
@@ -71,14 +71,14 @@ impl World<'_> {
             connection,
             next_version: None,
         });
-        self.note_connections(node);
-        self.send(node, id, Purpose::Dial, Operation::Dial, LONGEST_TIMEOUT);
+        self.record_connections(node);
+        self.send(node, id, Purpose::Dial, Operation::Dial, MAX_TIMEOUT);
     }
 
     pub(super) fn close(&mut self, node: usize, id: ConnectionId) {
         self.cancel(node, |on, _| on == id);
         (self.agent(node).connections.links).retain(|link| link.id != id);
-        self.note_connections(node);
+        self.record_connections(node);
     }
 
     pub(super) fn send(
@@ -106,7 +106,7 @@ impl World<'_> {
             },
             None => Entry::AgentPinged { path },
         };
-        self.note(node, entry);
+        self.record(node, entry);
     }
 
     pub(super) fn cancel(&mut self, node: usize, is_meant: impl Fn(ConnectionId, Purpose) -> bool) {
@@ -116,7 +116,7 @@ impl World<'_> {
             self.abandon(call);
             if let (Purpose::Attempt(..), Some(link)) = (purpose, self.link(node, id)) {
                 let path = link.connection.path;
-                self.note(node, Entry::AgentCancelled { path });
+                self.record(node, Entry::AgentCancelled { path });
             }
         }
     }
@@ -138,7 +138,7 @@ impl World<'_> {
                 request,
                 reply,
             };
-            self.note(node, entry);
+            self.record(node, entry);
         }
         let event = match (purpose, failure) {
             (Purpose::Dial | Purpose::Ping, Some(failure)) => Event::Disconnected(id, failure),
@@ -148,14 +148,16 @@ impl World<'_> {
                 }
                 if purpose == Purpose::Dial && path != Path::Balancer {
                     self.nodes[node].store_knows_servers = true;
-                    self.note(node, Entry::AgentKnowsServers);
+                    self.record(node, Entry::AgentKnowsServers);
                 }
                 Event::Heard(id)
             }
             (Purpose::Attempt(attempt, _), failure) => {
                 let outcome = match (reply, failure) {
                     (_, Some(failure)) => Outcome::Failed(failure),
-                    (Reply::Lease(version), _) => Outcome::Lease(self.show(node, version)),
+                    (Reply::Lease(version), _) => {
+                        Outcome::Lease(self.lease_seen_by_agent(node, version))
+                    }
                     _ => Outcome::Conflict,
                 };
                 Event::Replied { attempt, outcome }
@@ -170,10 +172,10 @@ impl World<'_> {
             (Purpose::Job(job), None) => return self.job_answered(node, job, id),
             (Purpose::Job(job), failure) => Event::JobEnded(job, failure),
         };
-        self.tell(node, event);
+        self.send_event(node, event);
     }
 
-    /// Each server that has a watch on the Lease sends the news, when it gets round to it.
+    /// Schedules the change's delivery on each Lease watch.
     pub(super) fn notify_watches(&mut self, node: usize) {
         if self.is_sabotaged(Sabotage::MuteWatches) {
             return;
@@ -194,23 +196,24 @@ impl World<'_> {
             && version <= self.cached_version(node, link.connection.server)
         {
             self.watch_from(node, id, Some(version + 1));
-            let lease = self.show(node, version);
-            self.tell(node, Event::WatchedOn(id, Some(lease)));
+            let lease = self.lease_seen_by_agent(node, version);
+            self.send_event(node, Event::WatchedOn(id, Some(lease)));
         }
     }
 
     pub(super) fn end_broken_connections(&mut self, node: usize) {
         for link in self.links(node) {
             if self.was_reset(link.connection) {
-                self.tell(node, Event::Disconnected(link.id, Failure::try_again("")));
+                self.send_event(node, Event::Disconnected(link.id, Failure::try_again("")));
             }
         }
     }
 
-    /// Whether a watch on that connection tells of a change now.
+    /// Whether a watch on that connection delivers changes now.
     pub(super) fn keeps_up(&self, node: usize, id: ConnectionId) -> bool {
         self.link(node, id).is_some_and(|link| {
-            !self.is_silent(link.connection) && self.still_since(link.connection.server).is_none()
+            !self.is_silent(link.connection)
+                && self.cache_stale_since(link.connection.server).is_none()
         })
     }
 
@@ -226,9 +229,9 @@ impl World<'_> {
         }
     }
 
-    fn note_connections(&mut self, node: usize) {
+    fn record_connections(&mut self, node: usize) {
         let connections = self.agent(node).connections.links.len();
-        self.note(node, Entry::AgentHolds { connections });
+        self.record(node, Entry::AgentHolds { connections });
     }
 
     fn watch_from(&mut self, node: usize, id: ConnectionId, version: Option<usize>) {

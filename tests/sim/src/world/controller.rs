@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::World;
-use super::agenda::Step;
+use super::queue::Step;
 use crate::journal::Entry;
 use crate::{Time, between, millis, secs};
 
@@ -30,7 +30,7 @@ impl World<'_> {
             if self.now > health.counted_at + self.scenario.grace && !health.is_not_ready {
                 health.is_not_ready = true;
                 let counted = health.counted;
-                self.note(node, Entry::NotReady { counted });
+                self.record(node, Entry::NotReady { counted });
             }
         }
         let pass_takes = between(millis(1), millis(10), &mut self.rng);
@@ -45,7 +45,7 @@ impl World<'_> {
                 counted_at: self.now,
                 is_not_ready: false,
             };
-            self.note(node, Entry::Ready);
+            self.record(node, Entry::Ready);
         }
     }
 }

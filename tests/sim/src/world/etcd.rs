@@ -8,7 +8,7 @@ use super::World;
 use super::network::Operation;
 use crate::Time;
 use crate::journal::{Reply, Write};
-use crate::scenario::Ailment;
+use crate::scenario::ServerFault;
 
 impl World<'_> {
     pub(super) fn create_lease(&mut self, node: usize) {
@@ -20,17 +20,20 @@ impl World<'_> {
     }
 
     /// Since when this server's watch cache has stood still.
-    pub(super) fn still_since(&self, server: usize) -> Option<Time> {
-        let still_since = self.ailments(server).filter_map(|(since, ailment)| {
-            use Ailment::{EtcdConnectionDies, EtcdStalls, WatchesLag};
-            matches!(ailment, EtcdStalls | EtcdConnectionDies | WatchesLag).then_some(since)
-        });
-        still_since.min()
+    pub(super) fn cache_stale_since(&self, server: usize) -> Option<Time> {
+        let cache_stale_since = self
+            .server_faults(server)
+            .filter_map(|(since, server_fault)| {
+                use ServerFault::{EtcdConnectionDies, EtcdStalls, WatchesLag};
+                matches!(server_fault, EtcdStalls | EtcdConnectionDies | WatchesLag)
+                    .then_some(since)
+            });
+        cache_stale_since.min()
     }
 
     /// The newest version that has reached this server's watch cache.
     pub(super) fn cached_version(&self, node: usize, server: usize) -> usize {
-        let cut = self.still_since(server).unwrap_or(self.now);
+        let cut = self.cache_stale_since(server).unwrap_or(self.now);
         let writes = &self.nodes[node].journal.writes;
         writes.partition_point(|write| write.at <= cut) - 1
     }

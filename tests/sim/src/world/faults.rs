@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 
 use super::World;
 use crate::Time;
-use crate::scenario::{Ailment, Trouble};
+use crate::scenario::{ServerFault, Trouble};
 
 impl World<'_> {
     pub(super) fn begin_fault(&mut self, index: usize) {
@@ -12,7 +12,7 @@ impl World<'_> {
         self.active.push((index, fault));
         let nodes = 0..self.nodes.len();
         match fault.trouble {
-            Trouble::Servers(servers, Ailment::Down) => self.reset_connections(servers),
+            Trouble::Servers(servers, ServerFault::Down) => self.reset_connections(servers),
             Trouble::BalancerForgets => self.balancer_forgot_at = Some(self.now),
             Trouble::KubeletDead | Trouble::KubeletFrozen => {
                 nodes.for_each(|node| self.stop_kubelet(node));
@@ -28,8 +28,8 @@ impl World<'_> {
         self.active.retain(|(active, _)| *active != index);
         let nodes = 0..self.nodes.len();
         match self.scenario.faults[index].trouble {
-            Trouble::Servers(servers, ailment) => {
-                self.resume_calls(servers, ailment);
+            Trouble::Servers(servers, server_fault) => {
+                self.resume_calls(servers, server_fault);
                 for node in nodes {
                     self.notify_watches(node);
                     self.notify_node_watch(node);
@@ -47,23 +47,24 @@ impl World<'_> {
         self.active.iter().map(|(_, fault)| fault.trouble)
     }
 
-    pub(super) fn suffers(&self, trouble: Trouble) -> bool {
+    pub(super) fn has_trouble(&self, trouble: Trouble) -> bool {
         self.troubles().any(|active| active == trouble)
     }
 
     /// Each with the time at which it began.
-    pub(super) fn ailments(&self, server: usize) -> impl Iterator<Item = (Time, Ailment)> {
+    pub(super) fn server_faults(&self, server: usize) -> impl Iterator<Item = (Time, ServerFault)> {
         let faults = self.active.iter();
         faults.filter_map(move |(_, fault)| match fault.trouble {
-            Trouble::Servers(servers, ailment) if servers.contains(server) => {
-                Some((fault.from, ailment))
+            Trouble::Servers(servers, server_fault) if servers.contains(server) => {
+                Some((fault.from, server_fault))
             }
             _ => None,
         })
     }
 
-    pub(super) fn ails(&self, server: usize, ailment: Ailment) -> bool {
-        self.ailments(server).any(|(_, active)| active == ailment)
+    pub(super) fn server_has(&self, server: usize, server_fault: ServerFault) -> bool {
+        self.server_faults(server)
+            .any(|(_, active)| active == server_fault)
     }
 
     pub(super) fn kubelet_runs(&self) -> bool {

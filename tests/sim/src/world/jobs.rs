@@ -5,7 +5,7 @@ use holdfast_common::heartbeat::{Cluster, Event};
 
 use super::World;
 use super::connections::{ADDRESSES, Purpose};
-use super::network::{LONGEST_TIMEOUT, Operation};
+use super::network::{MAX_TIMEOUT, Operation};
 use crate::journal::Entry;
 use crate::scenario::Sabotage;
 
@@ -20,7 +20,7 @@ impl World<'_> {
         };
         let route = self.agent(node).machine.route();
         let id = route.expect("a job starts on a route").connection;
-        self.send(node, id, Purpose::Job(job), operation, LONGEST_TIMEOUT);
+        self.send(node, id, Purpose::Job(job), operation, MAX_TIMEOUT);
     }
 
     pub(super) fn stop_job(&mut self, node: usize, job: Job) {
@@ -33,7 +33,7 @@ impl World<'_> {
             self.agent(node).node_watch = Some(on);
         }
         let is_hidden = self.is_sabotaged(Sabotage::HideClusterSize);
-        let news = match job {
+        let event = match job {
             Job::WatchServers => Some(Event::Discovered(
                 ADDRESSES[1..=self.servers.len()].to_vec(),
             )),
@@ -50,27 +50,27 @@ impl World<'_> {
                 }),
             })),
             Job::WatchNode | Job::ReadNode | Job::Taint | Job::Untaint => {
-                Some(self.taint_news(node))
+                Some(self.taint_event(node))
             }
             Job::PostEvent | Job::PostCovered => None,
         };
-        if let Some(event) = news {
+        if let Some(event) = event {
             if let Event::Surveyed(cluster) = event {
-                self.note_knowledge(node, cluster);
+                self.record_cluster_known(node, cluster);
             }
-            self.tell(node, event);
+            self.send_event(node, event);
         }
         if !job.is_watch() {
-            self.tell(node, Event::JobEnded(job, None));
+            self.send_event(node, Event::JobEnded(job, None));
         }
     }
 
-    pub(super) fn note_knowledge(&mut self, node: usize, cluster: Cluster) {
+    pub(super) fn record_cluster_known(&mut self, node: usize, cluster: Cluster) {
         if cluster.nodes.is_some() {
-            self.note(node, Entry::AgentKnowsCluster);
+            self.record(node, Entry::AgentKnowsCluster);
         }
         if cluster.minor_version.is_some() {
-            self.note(node, Entry::AgentKnowsVersion);
+            self.record(node, Entry::AgentKnowsVersion);
         }
     }
 }

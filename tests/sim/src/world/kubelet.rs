@@ -4,8 +4,8 @@ use std::mem::take;
 use std::time::Duration;
 
 use super::World;
-use super::agenda::Step;
 use super::network::{CallId, Caller, Connection, Operation};
+use super::queue::Step;
 use super::server::RELIST_COST;
 use crate::journal::{Entry, Path, Reply};
 use crate::scenario::Trouble;
@@ -13,7 +13,7 @@ use crate::{Time, between, millis, secs};
 
 const TIMEOUT: Duration = secs(10);
 const PUTS_IN_A_SERIES: u32 = 5;
-const MOST_RESENDS: u32 = 10;
+const MAX_RESENDS: u32 = 10;
 const PING_AFTER: Duration = secs(30);
 const DROP_AFTER: Duration = secs(45);
 
@@ -45,15 +45,15 @@ pub struct Kubelet {
     backoff: Duration,
     request: Option<Request>,
     task: Task,
-    alarm: Option<Time>,
+    timer: Option<Time>,
     /// Its watches have ended with a connection that the agent closed.
     must_relist: bool,
 }
 
 impl Kubelet {
-    pub fn resting_until(alarm: Option<Time>) -> Self {
+    pub fn resting_until(timer: Option<Time>) -> Self {
         Self {
-            alarm,
+            timer,
             ..Self::default()
         }
     }
@@ -72,9 +72,9 @@ impl World<'_> {
         self.get(node);
     }
 
-    pub(super) fn kubelet_alarm(&mut self, node: usize) {
+    pub(super) fn kubelet_timer(&mut self, node: usize) {
         let (now, kubelet) = (self.now, &mut self.nodes[node].kubelet);
-        if kubelet.alarm.take_if(|alarm| *alarm == now).is_none() {
+        if kubelet.timer.take_if(|timer| *timer == now).is_none() {
             return;
         }
         match kubelet.task {
@@ -95,7 +95,7 @@ impl World<'_> {
     pub(super) fn kubelet_answered(&mut self, node: usize, connection: Connection, reply: Reply) {
         if self.nodes[node].kubelet.connection.is_none() && connection.is_established {
             let server = connection.server;
-            self.note(node, Entry::KubeletConnected { server });
+            self.record(node, Entry::KubeletConnected { server });
         }
         let (now, kubelet) = (self.now, &mut self.nodes[node].kubelet);
         kubelet.connection = Some(connection).filter(|connection| connection.is_established);
@@ -106,7 +106,7 @@ impl World<'_> {
         let request = self.request(node);
         request.call = None;
         match reply {
-            Reply::Throttled(wait) if request.resends < MOST_RESENDS => {
+            Reply::Throttled(wait) if request.resends < MAX_RESENDS => {
                 request.resends += 1;
                 self.await_reply(node, Some(now + wait));
             }
@@ -122,7 +122,7 @@ impl World<'_> {
             return false;
         }
         kubelet.must_relist = true;
-        self.note(node, Entry::KubeletReconnected);
+        self.record(node, Entry::KubeletReconnected);
         if is_waiting {
             self.request_ended(node, Reply::Failed);
         }
@@ -153,7 +153,7 @@ impl World<'_> {
             self.abandon(call);
         }
         let sent_at = request.sent_at;
-        self.note(node, Entry::KubeletGot { reply, sent_at });
+        self.record(node, Entry::KubeletGot { reply, sent_at });
 
         let kubelet = &mut self.nodes[node].kubelet;
         if let Reply::Lease(version) = reply {
@@ -166,7 +166,7 @@ impl World<'_> {
             (Operation::Read, _) => {
                 kubelet.backoff = (kubelet.backoff * 2).clamp(millis(200), secs(7));
                 let wake_at = self.now + kubelet.backoff;
-                self.set_alarm(node, wake_at, Task::Get);
+                self.set_timer(node, wake_at, Task::Get);
             }
             (_, Reply::Lease(_)) => {
                 self.post_status(node);
@@ -183,7 +183,7 @@ impl World<'_> {
         self.nodes[node].kubelet.puts = 0;
         let period = self.scenario.kubelet_period();
         let rest = between(period, period * 104 / 100, &mut self.rng);
-        self.set_alarm(node, self.now + rest, Task::Renew);
+        self.set_timer(node, self.now + rest, Task::Renew);
     }
 
     fn start_request(&mut self, node: usize, operation: Operation) {
@@ -198,7 +198,7 @@ impl World<'_> {
 
     fn send_request(&mut self, node: usize) {
         self.ping_fails(node);
-        if !self.suffers(Trouble::KubeletCutOff) {
+        if !self.has_trouble(Trouble::KubeletCutOff) {
             let open = self.nodes[node].kubelet.connection;
             let open = open.filter(|open| !self.was_reset(*open));
             self.nodes[node].kubelet.connection = open;
@@ -232,13 +232,13 @@ impl World<'_> {
         let drop_at = kubelet.connection.map(|_| kubelet.heard_at + DROP_AFTER);
         let next = resend_at.or(drop_at).filter(|at| *at > self.now);
         let wake_at = next.map_or(timeout_at, |at| at.min(timeout_at));
-        self.set_alarm(node, wake_at, Task::Await { resend_at });
+        self.set_timer(node, wake_at, Task::Await { resend_at });
     }
 
-    fn set_alarm(&mut self, node: usize, at: Time, task: Task) {
+    fn set_timer(&mut self, node: usize, at: Time, task: Task) {
         let kubelet = &mut self.nodes[node].kubelet;
         kubelet.task = task;
-        kubelet.alarm = self.agenda.add(at, Step::KubeletAlarm(node));
+        kubelet.timer = self.queue.add(at, Step::KubeletTimer(node));
     }
 
     fn request(&mut self, node: usize) -> &mut Request {

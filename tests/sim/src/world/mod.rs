@@ -1,6 +1,5 @@
 //! The models, and the loop that runs them.
 
-mod agenda;
 mod agent;
 mod connections;
 mod controller;
@@ -9,6 +8,7 @@ mod faults;
 mod jobs;
 mod kubelet;
 mod network;
+mod queue;
 mod reconnect;
 mod server;
 
@@ -20,11 +20,11 @@ use holdfast_common::heartbeat::{Memory, Renewal};
 use holdfast_common::time::{Now, Uptime};
 use jiff::Timestamp;
 
-use self::agenda::{Agenda, Step};
 use self::agent::Agent;
 use self::controller::Health;
 use self::kubelet::Kubelet;
 use self::network::{Call, CallId};
+use self::queue::{Step, StepQueue};
 use self::server::Server;
 pub use self::server::{EVENT_COST, PING_COST, READ_COST, WATCH_COST, WRITE_COST};
 use crate::journal::Entry;
@@ -51,7 +51,7 @@ struct Node {
 pub struct World<'a> {
     scenario: &'a Scenario,
     now: Time,
-    agenda: Agenda,
+    queue: StepQueue,
     rng: Rng,
     /// The faults in force, by their index in the scenario.
     active: Vec<(usize, Fault)>,
@@ -67,7 +67,7 @@ impl<'a> World<'a> {
         let mut world = Self {
             scenario,
             now: Time::ZERO,
-            agenda: Agenda::default(),
+            queue: StepQueue::default(),
             rng: Rng::with_seed(scenario.seed),
             active: Vec::new(),
             nodes: Vec::new(),
@@ -77,14 +77,14 @@ impl<'a> World<'a> {
             calls_made: 0,
         };
         for (index, fault) in scenario.faults.iter().enumerate() {
-            world.agenda.add(fault.from, Step::FaultBegins(index));
-            world.agenda.add(fault.until, Step::FaultEnds(index));
+            world.queue.add(fault.from, Step::FaultBegins(index));
+            world.queue.add(fault.until, Step::FaultEnds(index));
         }
-        world.sometime_within(controller::PERIOD, Step::ControllerPass);
+        world.after_random(controller::PERIOD, Step::ControllerPass);
         for node in 0..scenario.nodes as usize {
             let first_renewal =
-                world.sometime_within(scenario.kubelet_period(), Step::KubeletAlarm(node));
-            world.sometime_within(secs(20), Step::AgentStarts(node));
+                world.after_random(scenario.kubelet_period(), Step::KubeletTimer(node));
+            world.after_random(secs(20), Step::AgentStarts(node));
             world.nodes.push(Node {
                 kubelet: Kubelet::resting_until(first_renewal),
                 agent: None,
@@ -101,7 +101,7 @@ impl<'a> World<'a> {
     }
 
     pub fn run(mut self) -> Vec<Journal> {
-        while let Some((at, step)) = self.agenda.next()
+        while let Some((at, step)) = self.queue.next()
             && at <= self.scenario.length
         {
             self.now = at;
@@ -110,10 +110,10 @@ impl<'a> World<'a> {
                 Step::FaultEnds(fault) => self.end_fault(fault),
                 Step::ControllerPass => self.controller_pass(),
                 Step::Advance(call) => self.advance(call),
-                Step::QueuedTooLong(call) => self.turn_away_if_queued(call),
-                Step::KubeletAlarm(node) => self.kubelet_alarm(node),
+                Step::QueuedTooLong(call) => self.reject_if_queued(call),
+                Step::KubeletTimer(node) => self.kubelet_timer(node),
                 Step::AgentStarts(node) => self.start_agent(node),
-                Step::AgentAlarm(node) => self.agent_alarm(node),
+                Step::AgentTimer(node) => self.agent_timer(node),
                 Step::StoreLoaded(node) => self.store_loaded(node),
                 Step::HealthChecked(node) => self.health_checked(node),
                 Step::HelperActs(node, dry_run) => self.helper_acts(node, dry_run),
@@ -126,10 +126,10 @@ impl<'a> World<'a> {
 
     fn after(&mut self, wait: Duration, step: Step) -> Option<Time> {
         let whole_micros = Duration::from_micros(wait.as_micros() as u64);
-        self.agenda.add(self.now + whole_micros, step)
+        self.queue.add(self.now + whole_micros, step)
     }
 
-    fn sometime_within(&mut self, most: Duration, step: Step) -> Option<Time> {
+    fn after_random(&mut self, most: Duration, step: Step) -> Option<Time> {
         let wait = between(Duration::ZERO, most, &mut self.rng);
         self.after(wait, step)
     }
@@ -141,7 +141,7 @@ impl<'a> World<'a> {
         }
     }
 
-    fn note(&mut self, node: usize, entry: Entry) {
+    fn record(&mut self, node: usize, entry: Entry) {
         self.nodes[node].journal.entries.push((self.now, entry));
     }
 }

@@ -6,16 +6,16 @@ use holdfast_common::heartbeat::Renewal;
 use jiff::Timestamp;
 
 use super::World;
-use super::agenda::Step;
+use super::queue::Step;
 use super::server::{
-    Admission, LONGEST_BACKLOG, Level, PING_COST, READ_COST, TAINT_COST, WATCH_COST, WRITE_COST,
+    Admission, Level, MAX_BACKLOG, PING_COST, READ_COST, TAINT_COST, WATCH_COST, WRITE_COST,
 };
 use crate::journal::{Path, Reply};
-use crate::scenario::{Ailment, Reach, Servers, Trouble};
+use crate::scenario::{Reach, ServerFault, Servers, Trouble};
 use crate::{Time, between, millis, secs};
 
 /// A server's own limit, for a request that names none.
-pub const LONGEST_TIMEOUT: Duration = Duration::from_secs(60);
+pub const MAX_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CallId(u64);
@@ -109,7 +109,7 @@ impl World<'_> {
     }
 
     pub(super) fn is_silent(&self, connection: Connection) -> bool {
-        self.ails(connection.server, Ailment::LinkStalls)
+        self.server_has(connection.server, ServerFault::LinkStalls)
             || match connection.path {
                 Path::Balancer => self.balancer_forgot_at >= Some(connection.opened_at),
                 Path::Server(_) => self.scenario.reach == Reach::Firewalled,
@@ -144,18 +144,18 @@ impl World<'_> {
             Stage::Dialling
         };
         let hop = self.hop();
-        self.go_on(id, first, hop);
+        self.resume(id, first, hop);
         id
     }
 
-    /// The caller gives up. What it has sent is not called back, and may still commit.
+    /// The caller gives up. A request that was already sent may still commit.
     pub(super) fn abandon(&mut self, id: CallId) {
         let Some(call) = self.calls.get_mut(&id) else {
             return;
         };
         call.is_abandoned = true;
         match call.stage {
-            Stage::Queued => self.turn_away_if_queued(id),
+            Stage::Queued => self.reject_if_queued(id),
             Stage::AtEtcd => self.give_up_seat(id),
             _ => {}
         }
@@ -170,18 +170,21 @@ impl World<'_> {
         let is_request = !matches!(call.operation, Operation::Dial | Operation::Ping);
         let is_held = match call.stage {
             Stage::Dialling | Stage::Sent | Stage::Answered(_) => self.is_silent(connection),
-            Stage::AtEtcd => self.ailments(server).any(|(_, ailment)| match ailment {
-                Ailment::EtcdStalls | Ailment::EtcdConnectionDies => true,
-                Ailment::HoldsWrites => is_write,
-                _ => false,
-            }),
+            Stage::AtEtcd => {
+                self.server_faults(server)
+                    .any(|(_, server_fault)| match server_fault {
+                        ServerFault::EtcdStalls | ServerFault::EtcdConnectionDies => true,
+                        ServerFault::HoldsWrites => is_write,
+                        _ => false,
+                    })
+            }
             Stage::Redialling | Stage::Queued | Stage::Running => false,
         };
         if is_held {
             return self.hold(id);
         }
         match call.stage {
-            _ if self.ails(server, Ailment::Down) => self.deliver(id, Reply::Failed),
+            _ if self.server_has(server, ServerFault::Down) => self.deliver(id, Reply::Failed),
             Stage::Dialling => {
                 // The server does its part of a handshake even for a client that has left.
                 let cost = Duration::from_micros(self.scenario.capacity.handshake_micros);
@@ -189,17 +192,17 @@ impl World<'_> {
                 if self.calls[&id].is_abandoned {
                     self.calls.remove(&id);
                 } else if !is_request {
-                    self.go_on(id, Stage::Answered(Reply::Done), wait);
+                    self.resume(id, Stage::Answered(Reply::Done), wait);
                 } else {
                     self.call_mut(id).connection.is_established = true;
-                    self.go_on(id, Stage::Sent, wait);
+                    self.resume(id, Stage::Sent, wait);
                 }
             }
             Stage::Redialling if call.is_abandoned => drop(self.calls.remove(&id)),
-            Stage::Redialling => self.go_on(id, Stage::Dialling, Duration::ZERO),
+            Stage::Redialling => self.resume(id, Stage::Dialling, Duration::ZERO),
             Stage::Sent if !is_request => {
                 let wait = self.servers[server].work(self.now, PING_COST) + self.hop();
-                self.go_on(id, Stage::Answered(Reply::Done), wait);
+                self.resume(id, Stage::Answered(Reply::Done), wait);
             }
             Stage::Sent => self.arrive(id),
             Stage::Queued => unreachable!("a queued call waits for a seat, not for a step"),
@@ -209,14 +212,16 @@ impl World<'_> {
             Stage::Running if call.is_abandoned => self.answer(id, Reply::Failed),
             Stage::Running => {
                 let latency = between(millis(2), millis(8), &mut self.rng);
-                self.go_on(id, Stage::AtEtcd, latency);
+                self.resume(id, Stage::AtEtcd, latency);
             }
             Stage::AtEtcd => {
                 let (node, operation) = (call.node, call.operation.clone());
                 let reply = self.commit(node, &operation);
                 self.answer(id, reply);
             }
-            Stage::Answered(_) if is_request && self.ails(server, Ailment::LosesReplies) => {
+            Stage::Answered(_)
+                if is_request && self.server_has(server, ServerFault::LosesReplies) =>
+            {
                 self.calls.remove(&id);
             }
             Stage::Answered(reply) => self.deliver(id, reply),
@@ -226,11 +231,11 @@ impl World<'_> {
     fn hold(&mut self, id: CallId) {
         let call = &self.calls[&id];
         let server = call.connection.server;
-        if call.stage == Stage::Dialling && self.ails(server, Ailment::LinkStalls) {
-            if self.servers[server].backlog == LONGEST_BACKLOG {
+        if call.stage == Stage::Dialling && self.server_has(server, ServerFault::LinkStalls) {
+            if self.servers[server].backlog == MAX_BACKLOG {
                 // The SYN is dropped, and sent again after 1, 2, 4 ... s.
                 let wait = self.now - call.connection.opened_at + secs(1);
-                return self.go_on(id, Stage::Redialling, wait);
+                return self.resume(id, Stage::Redialling, wait);
             }
             self.servers[server].backlog += 1;
         }
@@ -239,15 +244,15 @@ impl World<'_> {
 
     fn arrive(&mut self, id: CallId) {
         let refusal = self
-            .ailments(self.calls[&id].connection.server)
-            .find_map(|(_, ailment)| match ailment {
-                Ailment::Throttles { retry_after } => Some(Reply::Throttled(retry_after)),
-                Ailment::Fails => Some(Reply::Failed),
+            .server_faults(self.calls[&id].connection.server)
+            .find_map(|(_, server_fault)| match server_fault {
+                ServerFault::Throttles { retry_after } => Some(Reply::Throttled(retry_after)),
+                ServerFault::Fails => Some(Reply::Failed),
                 _ => None,
             });
         if let Some(refusal) = refusal {
             let wait = self.slowness(id) + self.hop();
-            return self.go_on(id, Stage::Answered(refusal), wait);
+            return self.resume(id, Stage::Answered(refusal), wait);
         }
         let now = self.now;
         match self.level(id).admit(id) {
@@ -257,7 +262,7 @@ impl World<'_> {
                 self.after(self.calls[&id].timeout / 4, Step::QueuedTooLong(id));
             }
             Admission::Full => {
-                let retry_after = self.level(id).turn_away(now);
+                let retry_after = self.level(id).reject(now);
                 self.answer(id, Reply::Throttled(retry_after));
             }
         }
@@ -277,14 +282,14 @@ impl World<'_> {
         };
         let server = call.connection.server;
         let wait = self.servers[server].work(self.now, cost) + self.slowness(id);
-        self.go_on(id, Stage::Running, wait);
+        self.resume(id, Stage::Running, wait);
     }
 
-    pub(super) fn turn_away_if_queued(&mut self, id: CallId) {
+    pub(super) fn reject_if_queued(&mut self, id: CallId) {
         if (self.calls.get(&id)).is_some_and(|call| call.stage == Stage::Queued) {
             let now = self.now;
             self.level(id).leave_queue(id);
-            let retry_after = self.level(id).turn_away(now);
+            let retry_after = self.level(id).reject(now);
             self.answer(id, Reply::Throttled(retry_after));
         }
     }
@@ -292,7 +297,7 @@ impl World<'_> {
     fn answer(&mut self, id: CallId, reply: Reply) {
         self.give_up_seat(id);
         let hop = self.hop();
-        self.go_on(id, Stage::Answered(reply), hop);
+        self.resume(id, Stage::Answered(reply), hop);
     }
 
     fn give_up_seat(&mut self, id: CallId) {
@@ -333,7 +338,7 @@ impl World<'_> {
         }
     }
 
-    pub(super) fn resume_calls(&mut self, servers: Servers, ended: Ailment) {
+    pub(super) fn resume_calls(&mut self, servers: Servers, ended: ServerFault) {
         for id in self.calls_to(servers) {
             let call = self.call_mut(id);
             if !std::mem::take(&mut call.is_held) {
@@ -343,13 +348,13 @@ impl World<'_> {
                 (call.stage, call.connection.server, call.is_abandoned);
             self.servers[server].backlog = 0;
             let etcd_lost_it = match ended {
-                Ailment::EtcdStalls => is_abandoned,
-                ailment => ailment == Ailment::EtcdConnectionDies,
+                ServerFault::EtcdStalls => is_abandoned,
+                server_fault => server_fault == ServerFault::EtcdConnectionDies,
             };
             if etcd_lost_it && stage == Stage::AtEtcd {
                 self.answer(id, Reply::Failed);
             } else {
-                self.sometime_within(millis(20), Step::Advance(id));
+                self.after_random(millis(20), Step::Advance(id));
             }
         }
     }
@@ -360,7 +365,7 @@ impl World<'_> {
         calls.map(|(id, _)| *id).collect()
     }
 
-    fn go_on(&mut self, id: CallId, stage: Stage, wait: Duration) {
+    fn resume(&mut self, id: CallId, stage: Stage, wait: Duration) {
         self.call_mut(id).stage = stage;
         self.after(wait, Step::Advance(id));
     }
@@ -381,10 +386,10 @@ impl World<'_> {
     fn slowness(&self, id: CallId) -> Duration {
         let call = &self.calls[&id];
         let is_write = matches!(call.operation, Operation::Write { .. });
-        let ailments = self.ailments(call.connection.server);
-        let delays = ailments.filter_map(|(_, ailment)| match ailment {
-            Ailment::Slow(delay) => Some(delay),
-            Ailment::SlowWrites(delay) if is_write => Some(delay),
+        let server_faults = self.server_faults(call.connection.server);
+        let delays = server_faults.filter_map(|(_, server_fault)| match server_fault {
+            ServerFault::Slow(delay) => Some(delay),
+            ServerFault::SlowWrites(delay) if is_write => Some(delay),
             _ => None,
         });
         delays.sum()

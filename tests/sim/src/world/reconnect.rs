@@ -3,8 +3,8 @@
 use holdfast_common::heartbeat::Event;
 
 use super::World;
-use super::agenda::Step;
 use super::connections::ADDRESSES;
+use super::queue::Step;
 use crate::journal::Entry;
 use crate::millis;
 use crate::scenario::Sabotage;
@@ -22,12 +22,12 @@ impl World<'_> {
             true => Ok(vec![ADDRESSES[0].clone()]),
             false => Err(String::new()),
         };
-        self.tell(node, Event::KubeletReconnected(answer));
+        self.send_event(node, Event::KubeletReconnected(answer));
     }
 
     pub(super) fn set_taint(&mut self, node: usize, is_tainted: bool) {
         if std::mem::replace(&mut self.nodes[node].is_tainted, is_tainted) != is_tainted {
-            self.note(node, Entry::Tainted(is_tainted));
+            self.record(node, Entry::Tainted(is_tainted));
             self.notify_node_watch(node);
         }
     }
@@ -39,11 +39,11 @@ impl World<'_> {
     pub(super) fn node_watch_delivers(&mut self, node: usize) {
         let watch = (self.nodes[node].agent.as_ref()).and_then(|it| it.node_watch);
         if watch.is_some_and(|id| self.keeps_up(node, id)) {
-            self.tell(node, self.taint_news(node));
+            self.send_event(node, self.taint_event(node));
         }
     }
 
-    pub(super) fn taint_news(&self, node: usize) -> Event {
+    pub(super) fn taint_event(&self, node: usize) -> Event {
         Event::TaintSeen(self.nodes[node].is_tainted && !self.is_sabotaged(Sabotage::HideTaint))
     }
 }

@@ -23,7 +23,7 @@ pub const TAINT_COST: Duration = Duration::from_millis(20);
 pub const RELIST_COST: Duration = Duration::from_millis(150);
 
 /// Linux's default for `net.core.somaxconn`.
-pub const LONGEST_BACKLOG: u32 = 4096;
+pub const MAX_BACKLOG: u32 = 4096;
 
 #[derive(Clone)]
 pub struct Server {
@@ -72,7 +72,7 @@ pub struct Level {
     free_seats: u32,
     longest_queue: usize,
     queue: BTreeSet<CallId>,
-    /// How many requests were turned away in each recent second.
+    /// How many requests got a 429 in each recent second.
     drops: VecDeque<(u64, u64)>,
     retry_after: u64,
     doubled_at: u64,
@@ -114,7 +114,7 @@ impl Level {
     }
 
     /// Counts a 429 and returns its `Retry-After`, which doubles up to 32 s while they go on.
-    pub fn turn_away(&mut self, now: Time) -> Duration {
+    pub fn reject(&mut self, now: Time) -> Duration {
         let second = now.as_secs();
         if let Some((_, count)) = self.drops.back_mut().filter(|(at, _)| *at == second) {
             *count += 1;

@@ -17,32 +17,32 @@ const OVERLAP: Duration = HEALTH_CHECK_TIMEOUT.saturating_mul(2);
 #[derive(Clone, Copy, Debug)]
 struct Failing {
     since: Uptime,
-    /// The kubelet's first write well after `since`. A later one would put off the verdict.
+    /// The kubelet's first write at least `OVERLAP` after `since`.
     kubelet_wrote_at: Option<Uptime>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Gate {
-    asked_at: Option<Uptime>,
+pub struct HealthCheck {
+    started_at: Option<Uptime>,
     answer: Option<(Uptime, Result<(), String>)>,
     failing: Option<Failing>,
     failed_at: Option<Uptime>,
 }
 
-impl Gate {
-    pub fn ask(&mut self, now: Uptime, actions: &mut Vec<Action>) {
-        if self.asked_at.is_none() {
-            self.asked_at = Some(now);
+impl HealthCheck {
+    pub fn start(&mut self, now: Uptime, actions: &mut Vec<Action>) {
+        if self.started_at.is_none() {
+            self.started_at = Some(now);
             actions.push(Action::CheckKubelet);
         }
     }
 
-    pub fn answered(&mut self, now: Uptime, result: Result<(), String>) {
-        let Some(asked_at) = self.asked_at.take() else {
+    pub fn handle_result(&mut self, now: Uptime, result: Result<(), String>) {
+        let Some(started_at) = self.started_at.take() else {
             return;
         };
-        // A pass that lay unread while the agent was paused says nothing about the present.
-        if result.is_err() || now.since(asked_at) <= HEALTH_CHECK_TIMEOUT {
+        // Ignore a pass that arrives late, as when the agent was paused.
+        if result.is_err() || now.since(started_at) <= HEALTH_CHECK_TIMEOUT {
             let first = Failing {
                 since: now,
                 kubelet_wrote_at: None,
@@ -53,11 +53,11 @@ impl Gate {
         }
     }
 
-    pub fn is_open(&self, now: Uptime) -> bool {
+    pub fn has_just_passed(&self, now: Uptime) -> bool {
         matches!(self.answer, Some((at, Ok(()))) if now.since(at) <= FRESH_FOR)
     }
 
-    pub fn failure(&self) -> Option<&str> {
+    pub fn error(&self) -> Option<&str> {
         self.answer.as_ref()?.1.as_ref().err().map(String::as_str)
     }
 
@@ -73,7 +73,7 @@ impl Gate {
     }
 
     /// Whether the check has failed from well before a write by the kubelet until well after it.
-    pub fn fails_wrongly(&self) -> bool {
+    pub fn fails_while_kubelet_renews(&self) -> bool {
         let wrote_at = self.failing.and_then(|it| it.kubelet_wrote_at);
         (wrote_at.zip(self.answer.as_ref())).is_some_and(|(at, (last, _))| *last >= at + OVERLAP)
     }
@@ -82,8 +82,8 @@ impl Gate {
         self.answer.is_none()
     }
 
-    /// Asks once a second, and returns when to call again.
-    pub fn keep_asking(&mut self, now: Uptime, actions: &mut Vec<Action>) -> Option<Uptime> {
+    /// Starts a check once a second, and returns when to call again.
+    pub fn repeat(&mut self, now: Uptime, actions: &mut Vec<Action>) -> Option<Uptime> {
         let due = self
             .answer
             .as_ref()
@@ -91,7 +91,7 @@ impl Gate {
         if due > now {
             return Some(due);
         }
-        self.ask(now, actions);
+        self.start(now, actions);
         None
     }
 

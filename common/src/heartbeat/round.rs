@@ -9,21 +9,22 @@ use crate::config::HeartbeatConfig;
 use crate::retry::{FailureClass, up_to};
 use crate::time::Uptime;
 
-/// Quick attempts for this long find a working server even behind a balancer that picks blindly.
-const OPENING: Duration = Duration::from_secs(4);
-/// A server that is starting refuses too, for a moment. This many mean that haste will not help.
-const CONVINCING_REFUSALS: u32 = 2;
-/// Without a Lease in hand the deadline may be any moment, so the gap stays short.
-const BLIND_GAP: Duration = Duration::from_secs(1);
-const LONGEST_GAP: Duration = Duration::from_secs(15);
-/// When every connection is silent, the servers may be frozen, and would wake to each handshake.
-const FLEET_DIALS_INTO_SILENCE_PER_SECOND: u32 = 25;
+/// Attempts are frequent for this long, to find a working server behind a balancer.
+const FAST_PHASE: Duration = Duration::from_secs(4);
+/// This many refusals end the fast phase. One may come from a server that is starting.
+const REFUSALS_TO_SLOW_DOWN: u32 = 2;
+/// Until the Lease has been read the deadline may be any moment, so the gap stays short.
+const UNKNOWN_DEADLINE_GAP: Duration = Duration::from_secs(1);
+const MAX_GAP: Duration = Duration::from_secs(15);
+/// A silent dial is one made while no connection answers. The servers may be frozen, and would then
+/// have to process every handshake when they resume.
+const FLEET_SILENT_DIALS_PER_SECOND: u32 = 25;
 const EARLY_TURNS_WITHIN: Duration = Duration::from_secs(8);
 /// One more than the first attempt and its hedge. Each went to a server that answered a ping.
 const REQUESTS_THAT_SHOW_A_STALL: u32 = 3;
-const FLEET_GIVES_WAY_PER_SECOND: u32 = 25;
+const FLEET_YIELDS_PER_SECOND: u32 = 25;
 /// Under the earliest renewal age, so that a write that has only just landed loses no cover.
-const GIVE_WAY_FOR: Duration = Duration::from_secs(5);
+const MAX_YIELD: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Deadline {
@@ -34,10 +35,10 @@ pub enum Deadline {
     None,
 }
 
-pub struct Outlook {
+pub struct RetryInputs {
     pub deadline: Deadline,
     pub hedge_delay: Duration,
-    pub shortest_gap: Duration,
+    pub min_gap: Duration,
     pub any_path_untried: bool,
 }
 
@@ -55,10 +56,10 @@ pub struct Round {
     pub next: Uptime,
     has_just_dialled: bool,
     silence_turn: Turn,
-    has_dialled_into_silence: bool,
-    spared_until: Uptime,
-    /// How long before the deadline the attempt goes that the promise rests on: just after the
-    /// longest promised outage has ended.
+    has_made_silent_dial: bool,
+    no_dials_until: Uptime,
+    /// The last chance is the attempt just after an outage of `rideThrough` would end. This is how
+    /// long before the deadline it is sent.
     last_chance_lead: Duration,
     last_chance_taken: Option<Uptime>,
 }
@@ -75,9 +76,9 @@ impl Round {
             hedge_at: now,
             next: now,
             has_just_dialled: false,
-            silence_turn: Turn::draw(now, rng),
-            has_dialled_into_silence: false,
-            spared_until: now,
+            silence_turn: Turn::random(now, rng),
+            has_made_silent_dial: false,
+            no_dials_until: now,
             last_chance_lead: HeartbeatConfig::LANDING - after_the_outage,
             last_chance_taken: None,
         }
@@ -88,29 +89,34 @@ impl Round {
         self.refusals += u32::from(class != FailureClass::TryAgain);
     }
 
-    /// A connection that ends leaves no handshake behind for a frozen server to wake to.
+    /// A failed connection leaves no handshake queued in a server, so the next dial need not wait.
     pub fn connection_failed(&mut self, now: Uptime) {
         self.attempt_failed(now, FailureClass::TryAgain);
-        if self.has_dialled_into_silence {
+        if self.has_made_silent_dial {
             self.silence_turn = Turn::first(now);
         }
     }
 
-    /// Whatever must come next need not wait for its turn.
+    /// Allows the next attempt at `at`, without the usual gap.
     pub fn follow_up(&mut self, at: Uptime) {
         (self.hedge_at, self.next) = (at, at);
     }
 
-    /// How long to wait after a write that a server had held. Its old stamp leaves the Lease overdue,
-    /// but the whole fleet's held writes land together, and each kubelet is about to write again.
-    pub fn give_way(&self, nodes: Option<u32>, time_left: Duration, rng: &mut Rng) -> Duration {
+    /// How long to wait after a write that a server had held. Its old `renewTime` leaves the Lease
+    /// overdue, but that happens on all nodes at once, and each kubelet is about to write again.
+    pub fn yield_to_kubelet(
+        &self,
+        nodes: Option<u32>,
+        time_left: Duration,
+        rng: &mut Rng,
+    ) -> Duration {
         // After frozen or absent servers, pings and turns to dial spread the fleet out already.
         if self.requests < REQUESTS_THAT_SHOW_A_STALL {
             return Duration::ZERO;
         }
-        let line = Turn::line(nodes, FLEET_GIVES_WAY_PER_SECOND);
-        let most = line.min(GIVE_WAY_FOR).min(time_left / 3);
-        most / 2 + up_to(most / 2, rng)
+        let spread = Turn::spread(nodes, FLEET_YIELDS_PER_SECOND);
+        let max = spread.min(MAX_YIELD).min(time_left / 3);
+        max / 2 + up_to(max / 2, rng)
     }
 
     /// When the last chance comes, unless it has been taken.
@@ -131,99 +137,100 @@ impl Round {
         (self.last_chance_taken).is_some_and(|at| now.since(at) < self.last_chance_lead)
     }
 
-    /// Another connection to a balancer may reach another server. After the opening, such dials
+    /// Another connection to a balancer may reach another server. After the fast phase, such dials
     /// alternate with retries.
     pub fn may_dial_again(&self, now: Uptime) -> bool {
-        self.refusals < CONVINCING_REFUSALS
-            && (!self.has_just_dialled || now.since(self.started) < OPENING)
+        self.refusals < REFUSALS_TO_SLOW_DOWN
+            && (!self.has_just_dialled || now.since(self.started) < FAST_PHASE)
     }
 
-    pub fn dial_into_silence_at(&self, nodes: Option<u32>) -> Uptime {
-        let turn = (self.silence_turn).at(nodes, FLEET_DIALS_INTO_SILENCE_PER_SECOND);
-        // A silence that is only a queue ends by itself.
-        let line = Turn::line(nodes, FLEET_DIALS_INTO_SILENCE_PER_SECOND);
+    pub fn silent_dial_at(&self, nodes: Option<u32>) -> Uptime {
+        let turn = (self.silence_turn).at(nodes, FLEET_SILENT_DIALS_PER_SECOND);
+        // Wait a little first: servers that are only overloaded will answer.
+        let spread = Turn::spread(nodes, FLEET_SILENT_DIALS_PER_SECOND);
         match self.last_chance_taken {
-            Some(_) => turn.max(self.spared_until),
-            None => (turn + line.min(OPENING)).max(self.spared_until),
+            Some(_) => turn.max(self.no_dials_until),
+            None => (turn + spread.min(FAST_PHASE)).max(self.no_dials_until),
         }
     }
 
     /// Whether this agent is among the 200 or so of a fleet whose first turn comes early.
     pub fn has_an_early_turn(&self, nodes: Option<u32>) -> bool {
-        let turn = (self.silence_turn).at(nodes, FLEET_DIALS_INTO_SILENCE_PER_SECOND);
-        self.has_dialled_into_silence || turn <= self.started + EARLY_TURNS_WITHIN
+        let turn = (self.silence_turn).at(nodes, FLEET_SILENT_DIALS_PER_SECOND);
+        self.has_made_silent_dial || turn <= self.started + EARLY_TURNS_WITHIN
     }
 
     /// A server that answers late is alive, and another handshake would only add to its queue.
-    pub fn spare_the_servers_until(&mut self, until: Uptime) {
-        self.spared_until = self.spared_until.max(until);
+    pub fn hold_dials_until(&mut self, until: Uptime) {
+        self.no_dials_until = self.no_dials_until.max(until);
     }
 
     pub fn server_has_caught_up(&mut self) {
-        self.spared_until = self.started;
+        self.no_dials_until = self.started;
     }
 
-    /// Each agent has a turn for each server that it has not tried. After that, turns are rare.
-    pub fn dialled_into_silence(
+    /// Schedules the next silent dial: soon if `has_more` servers are untried, or else up to a
+    /// minute later.
+    pub fn record_silent_dial(
         &mut self,
         now: Uptime,
         nodes: Option<u32>,
         has_more: bool,
         rng: &mut Rng,
     ) {
-        self.has_dialled_into_silence = true;
-        let line = Turn::line(nodes, FLEET_DIALS_INTO_SILENCE_PER_SECOND);
-        let rest = (line * 8)
-            .saturating_sub(OPENING)
+        self.has_made_silent_dial = true;
+        let spread = Turn::spread(nodes, FLEET_SILENT_DIALS_PER_SECOND);
+        let pause = (spread * 8)
+            .saturating_sub(FAST_PHASE)
             .min(Duration::from_secs(60));
-        self.silence_turn = Turn::draw(now + rest * u32::from(!has_more), rng);
+        self.silence_turn = Turn::random(now + pause * u32::from(!has_more), rng);
     }
 
-    pub fn dialled(&mut self, now: Uptime, outlook: &Outlook, rng: &mut Rng) {
-        self.plan_next(now, outlook, rng);
+    pub fn dialled(&mut self, now: Uptime, retry_inputs: &RetryInputs, rng: &mut Rng) {
+        self.plan_next(now, retry_inputs, rng);
         self.has_just_dialled = true;
     }
 
-    pub fn sent(&mut self, now: Uptime, is_retry: bool, outlook: &Outlook, rng: &mut Rng) {
-        self.plan_next(now, outlook, rng);
+    pub fn sent(&mut self, now: Uptime, is_retry: bool, retry_inputs: &RetryInputs, rng: &mut Rng) {
+        self.plan_next(now, retry_inputs, rng);
         self.requests += 1;
-        self.hedge_at = now + outlook.hedge_delay;
+        self.hedge_at = now + retry_inputs.hedge_delay;
         self.has_just_dialled &= !is_retry;
     }
 
-    fn plan_next(&mut self, now: Uptime, outlook: &Outlook, rng: &mut Rng) {
-        let by_time_left = match outlook.deadline {
+    fn plan_next(&mut self, now: Uptime, retry_inputs: &RetryInputs, rng: &mut Rng) {
+        let by_time_left = match retry_inputs.deadline {
             Deadline::At(deadline) if now < deadline => deadline.since(now) / 6,
-            Deadline::NoLaterThan(deadline) if now < deadline => BLIND_GAP,
+            Deadline::NoLaterThan(deadline) if now < deadline => UNKNOWN_DEADLINE_GAP,
             Deadline::At(deadline) | Deadline::NoLaterThan(deadline) => {
-                (now.since(deadline) / 4).max(BLIND_GAP)
+                (now.since(deadline) / 4).max(UNKNOWN_DEADLINE_GAP)
             }
-            Deadline::None => LONGEST_GAP,
+            Deadline::None => MAX_GAP,
         };
-        let is_opening = self.refusals < CONVINCING_REFUSALS
-            && (outlook.any_path_untried || now.since(self.started) < OPENING);
-        let hedge = outlook.hedge_delay * (6 + self.turns.min(12)) / 6;
-        let gap = if is_opening {
+        let is_fast_phase = self.refusals < REFUSALS_TO_SLOW_DOWN
+            && (retry_inputs.any_path_untried || now.since(self.started) < FAST_PHASE);
+        let hedge = retry_inputs.hedge_delay * (6 + self.turns.min(12)) / 6;
+        let gap = if is_fast_phase {
             hedge.min(by_time_left)
         } else {
-            by_time_left.min(LONGEST_GAP)
+            by_time_left.min(MAX_GAP)
         };
-        let gap = gap.max(outlook.shortest_gap);
+        let gap = gap.max(retry_inputs.min_gap);
         let attempts_hang = !std::mem::take(&mut self.has_just_failed);
         self.turns += 1;
         self.next = now + gap + up_to(gap / 5, rng);
 
-        let Some(last_chance) = self.last_chance(outlook.deadline) else {
+        let Some(last_chance) = self.last_chance(retry_inputs.deadline) else {
             return;
         };
-        // While attempts hang, the one before it goes as late as it can, so as to be open still
-        // when the outage ends.
-        let last_but_one = last_chance - outlook.shortest_gap;
-        let has_room = now + outlook.shortest_gap <= last_but_one;
+        // While attempts hang, send the one before the last chance as late as possible, so that it
+        // is still open when the outage ends.
+        let last_but_one = last_chance - retry_inputs.min_gap;
+        let has_room = now + retry_inputs.min_gap <= last_but_one;
         // In the largest fleets the one before that is left out, so that a server's queue holds
         // only the nodes that are near their deadline.
         let clear_for =
-            outlook.shortest_gap * (1 + u32::from(outlook.shortest_gap > USUAL_RETRY_GAP));
+            retry_inputs.min_gap * (1 + u32::from(retry_inputs.min_gap > USUAL_RETRY_GAP));
         if attempts_hang && has_room && self.next + clear_for > last_but_one {
             self.next = last_but_one;
         }

@@ -8,9 +8,9 @@ use serde_saphyr::{Location, Spanned};
 
 /// Dotted keys, such as `overrides[0].heartbeat.mode`, with line and column, in file order.
 #[derive(Default)]
-pub struct Outline(Vec<(String, (u64, u64))>);
+pub struct KeyIndex(Vec<(String, (u64, u64))>);
 
-impl Outline {
+impl KeyIndex {
     /// Empty where the text is not YAML.
     pub fn of(text: &str) -> Self {
         serde_saphyr::from_str(text).unwrap_or_default()
@@ -33,21 +33,21 @@ impl Outline {
     }
 }
 
-impl<'de> Deserialize<'de> for Outline {
+impl<'de> Deserialize<'de> for KeyIndex {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let mut outline = Self::default();
+        let mut key_index = Self::default();
         Walk {
             key: String::new(),
-            outline: &mut outline,
+            key_index: &mut key_index,
         }
         .deserialize(deserializer)?;
-        Ok(outline)
+        Ok(key_index)
     }
 }
 
 struct Walk<'a> {
     key: String,
-    outline: &'a mut Outline,
+    key_index: &'a mut KeyIndex,
 }
 
 impl<'de> DeserializeSeed<'de> for Walk<'_> {
@@ -83,12 +83,12 @@ impl<'de> Visitor<'de> for Walk<'_> {
             } else {
                 format!("{}.{value}", self.key)
             };
-            self.outline
+            self.key_index
                 .0
                 .push((key.clone(), (referenced.line(), referenced.column())));
             map.next_value_seed(Walk {
                 key,
-                outline: self.outline,
+                key_index: self.key_index,
             })?;
         }
         Ok(())
@@ -99,7 +99,7 @@ impl<'de> Visitor<'de> for Walk<'_> {
         while items
             .next_element_seed(Walk {
                 key: format!("{}[{index}]", self.key),
-                outline: self.outline,
+                key_index: self.key_index,
             })?
             .is_some()
         {

@@ -1,13 +1,13 @@
-//! Takes in what an event says.
+//! Applies each event to the state.
 
 use std::time::Duration;
 
-use super::{Heartbeat, Knowledge};
+use super::{Heartbeat, LeaseState};
 use crate::client::paths::Resolved;
 use crate::client::{ConnectionId, Job, retry_after};
 use crate::config::{Endpoint, Mode};
 use crate::heartbeat::attempts::Attempt;
-use crate::heartbeat::lease::{Lease, Tracked};
+use crate::heartbeat::lease::{Lease, TrackedLease};
 use crate::heartbeat::memory::Memory;
 use crate::heartbeat::pace::SLOW_WRITE;
 use crate::heartbeat::protocol::{Action, Event, Notice, Outcome};
@@ -15,10 +15,10 @@ use crate::retry::{Failure, FailureClass};
 use crate::status::{AttemptResult, RequestKind};
 use crate::time::{Now, Uptime};
 
-/// After a conflict, a watch that works brings the new version within this, and saves the read.
-const WATCH_MAY_TELL: Duration = Duration::from_millis(100);
-/// The kubelet gives up on a write after this. One that is older was held up, and is not just slow.
-const SLOWEST_WRITE: Duration = Duration::from_secs(10);
+/// After a conflict, wait this long for the watch to deliver the new version, which saves a read.
+const WAIT_FOR_WATCH: Duration = Duration::from_millis(100);
+/// The kubelet's own timeout. An older write was held by an outage, and is no latency sample.
+const MAX_WRITE_LATENCY: Duration = Duration::from_secs(10);
 const CHECK_ROUTE_EVERY: Duration = Duration::from_secs(10);
 
 /// How a version of the Lease came to be known.
@@ -33,7 +33,7 @@ enum Source {
 }
 
 impl Heartbeat {
-    pub(super) fn learn(&mut self, now: Now, event: Event, actions: &mut Vec<Action>) {
+    pub(super) fn handle_event(&mut self, now: Now, event: Event, actions: &mut Vec<Action>) {
         if let Some(step) = self.history.clock_read(now) {
             actions.push(Action::Report(Notice::ClockStepped(step)));
         }
@@ -46,7 +46,7 @@ impl Heartbeat {
                 (self.config, self.api) = (*config, api);
                 self.paths.configure(&self.api, &mut self.rng);
             }
-            Event::Recalled(memory) => self.recall(now.uptime, *memory),
+            Event::Recalled(memory) => self.restore(now.uptime, *memory),
             Event::Discovered(endpoints) => self.discover(now.uptime, endpoints),
             Event::Resolved { name, addresses } => {
                 (self.paths).resolve(Resolved { name, addresses }, &self.api, &mut self.rng);
@@ -54,7 +54,7 @@ impl Heartbeat {
             }
             Event::Surveyed(cluster) => self.cluster = cluster.or(self.cluster),
             Event::NodeSeen(readiness) => self.node = Some(readiness),
-            Event::KubeletChecked(result) => self.gate.answered(now.uptime, result),
+            Event::KubeletChecked(result) => self.health_check.handle_result(now.uptime, result),
             Event::Replied { attempt, outcome } => {
                 if let Some(attempt) = self.in_flight.take(|candidate| candidate.id == attempt) {
                     self.replied(now, &attempt, outcome, actions);
@@ -72,7 +72,7 @@ impl Heartbeat {
             }
             Event::WatchedOn(id, lease) => self.watched(id, now, lease, actions),
             Event::WatchEndedOn(id, failure) => self.watch_ended(id, now.uptime, failure),
-            Event::Heard(id) => self.heard_from(id, now.uptime),
+            Event::Heard(id) => self.handle_ping_reply(id, now.uptime),
             Event::Disconnected(id, failure) => {
                 if let Some(round) = &mut self.round {
                     round.connection_failed(now.uptime);
@@ -85,7 +85,7 @@ impl Heartbeat {
             }
             Event::JobEnded(job, failure) => {
                 if let Some(id) = self.jobs.runs_on(job) {
-                    self.hold_upkeep(id, now.uptime, failure.as_ref());
+                    self.hold_background(id, now.uptime, failure.as_ref());
                 }
                 let result = failure.map_or(Ok(()), |failure| Err(failure.retry_after));
                 self.jobs.ended(job, now.uptime, result, &mut self.rng);
@@ -113,10 +113,10 @@ impl Heartbeat {
         };
         let Some(lease) = lease else {
             // The watch may lag behind a Lease that was made anew, so only a read says "missing".
-            self.knowledge = Knowledge::Outdated;
+            self.lease_state = LeaseState::Outdated;
             return;
         };
-        if Some(lease.version) == self.void_version {
+        if Some(lease.version) == self.version_before_restore {
             return;
         }
         let source = match watch.delivered(now.uptime, lease.version) {
@@ -125,17 +125,17 @@ impl Heartbeat {
         };
         let known = self.lease.as_ref().map(|known| known.version);
         if Some(lease.version) >= known {
-            self.watch_trouble = None;
+            self.watch_error = None;
         }
         if Some(lease.version) > known {
             self.accept(now, &lease, source, actions);
         }
     }
 
-    fn recall(&mut self, now: Uptime, memory: Memory) {
-        self.remembered = Some(memory.clone());
+    fn restore(&mut self, now: Uptime, memory: Memory) {
+        self.stored = Some(memory.clone());
         self.cluster = self.cluster.or(memory.cluster);
-        self.history.recall_outages(memory.outages);
+        self.history.restore_outages(memory.outages);
         if self.paths.discovered.is_empty() {
             self.discover(now, memory.discovered);
         }
@@ -155,7 +155,7 @@ impl Heartbeat {
                 self.paths.hold(endpoint, *until);
             }
             self.adaptation.merge(&memory.adaptation);
-            self.reconnects.recall(memory.reconnects);
+            self.reconnects.restore(memory.reconnects);
         }
     }
 
@@ -174,7 +174,7 @@ impl Heartbeat {
         self.paths_changed(now);
     }
 
-    /// A new path is worth a try, and the store may have shortened the gap.
+    /// Retry soon: there may be a new path, or a stored node count that shortens the gap.
     fn paths_changed(&mut self, now: Uptime) {
         let gap = self.allowance().retry_gap();
         if let Some(round) = &mut self.round {
@@ -204,7 +204,7 @@ impl Heartbeat {
                     .is_none_or(|known| lease.version > known.version);
                 // A read goes to etcd. If that has an older version, it was restored from a backup.
                 if nothing_newer_known && attempt.known_version > Some(lease.version) {
-                    self.etcd_went_back(now.uptime);
+                    self.etcd_restored(now.uptime);
                 }
                 if is_newer || nothing_newer_known {
                     self.accept(
@@ -226,14 +226,14 @@ impl Heartbeat {
             }
             (Outcome::Conflict, _) => {
                 if nothing_newer_known {
-                    self.knowledge = Knowledge::Outdated;
-                    self.follow_up(now.uptime + WATCH_MAY_TELL);
+                    self.lease_state = LeaseState::Outdated;
+                    self.follow_up(now.uptime + WAIT_FOR_WATCH);
                 }
                 AttemptResult::Conflict
             }
             (Outcome::Missing, _) => {
                 if nothing_newer_known {
-                    self.knowledge = Knowledge::Missing;
+                    self.lease_state = LeaseState::Missing;
                 }
                 AttemptResult::Missing
             }
@@ -241,21 +241,24 @@ impl Heartbeat {
         if attempt.kind() == RequestKind::Read || result == AttemptResult::Missing {
             self.next_poll = now.uptime + self.poll_backoff.next_wait(&mut self.rng);
         }
-        // A right to read says nothing of the right to write.
+        // A successful read does not clear refused writes.
         (self.refusals).take_if(|it| it.1 == RequestKind::Read || it.1 == attempt.kind());
-        let heard_at = self.lease.as_ref().and_then(Tracked::kubelet_heard_at);
-        let unanswered = (now.uptime).since(self.answered_at.max(heard_at.unwrap_or_default()));
-        let stretch = &mut self.history.stretch;
-        stretch.longest_unanswered = stretch.longest_unanswered.max(unanswered);
+        let silent_since = self
+            .lease
+            .as_ref()
+            .and_then(TrackedLease::kubelet_silent_since);
+        let unanswered = (now.uptime).since(self.answered_at.max(silent_since.unwrap_or_default()));
+        let outage_tracker = &mut self.history.outage_tracker;
+        outage_tracker.longest_unanswered = outage_tracker.longest_unanswered.max(unanswered);
         (self.check_route_at, self.answered_at) = (None, now.uptime);
         self.answered_on(attempt, now.uptime);
         self.attempt_ended(now.uptime, attempt, result, None);
     }
 
-    /// The watches wait for versions that will not come for a long time.
-    fn etcd_went_back(&mut self, now: Uptime) {
-        self.void_version = self.known_version();
-        (self.connections.iter_mut()).for_each(|it| it.watch.void());
+    /// Restarts the watches, which wait for versions from before the restore.
+    fn etcd_restored(&mut self, now: Uptime) {
+        self.version_before_restore = self.known_version();
+        (self.connections.iter_mut()).for_each(|it| it.watch.invalidate());
         for job in [Job::WatchNode, Job::WatchServers] {
             self.jobs.restart(job, now, &mut self.rng);
         }
@@ -263,9 +266,9 @@ impl Heartbeat {
 
     fn accept(&mut self, now: Now, lease: &Lease, source: Source, actions: &mut Vec<Action>) {
         let grace = self.timing(now.uptime).grace;
-        let mut tracked = Tracked::new(lease, self.lease.as_ref(), &self.boot_id, now);
+        let mut tracked = TrackedLease::new(lease, self.lease.as_ref(), &self.boot_id, now);
         if let Some(at) = tracked.kubelet_wrote_at {
-            self.gate.kubelet_wrote(at);
+            self.health_check.kubelet_wrote(at);
         }
         let before = self.lease.take();
         let mut go_on_at = now.uptime;
@@ -285,12 +288,12 @@ impl Heartbeat {
                 tracked.raised_at
             };
             let latency = Some(now.uptime.since(tracked.written_at))
-                .filter(|latency| source == Source::Live && *latency <= SLOWEST_WRITE);
+                .filter(|latency| source == Source::Live && *latency <= MAX_WRITE_LATENCY);
             tracked.took(latency.unwrap_or_default().max(self.round_trip.usual()));
             if tracked.latency >= SLOW_WRITE {
                 self.adaptation.answer_was_slow(now.uptime, &mut self.rng);
             }
-            if tracked.latency >= self.prompt_write() {
+            if tracked.latency >= self.max_fast_write() {
                 self.servers_slow_at = now.uptime;
             }
             if before
@@ -302,27 +305,27 @@ impl Heartbeat {
             tracked.landed(landed_at);
             self.record_write(now, landed_at, before.as_ref(), tracked.writer, actions);
             self.in_flight
-                .overtaken(now.uptime, self.round_trip.usual());
+                .supersede(now.uptime, self.round_trip.usual());
             self.poll_backoff.reset();
-            let was_held_up = now.uptime.since(tracked.written_at) > SLOWEST_WRITE
+            let was_held_up = now.uptime.since(tracked.written_at) > MAX_WRITE_LATENCY
                 && (before.as_ref()).is_some_and(|before| before.raised_at < tracked.raised_at);
             if let Some(round) = self.round.as_ref().filter(|_| was_held_up) {
                 let time_left = (tracked.raised_at + grace).since(now.uptime);
-                go_on_at =
-                    now.uptime + round.give_way(self.cluster.nodes, time_left, &mut self.rng);
+                go_on_at = now.uptime
+                    + round.yield_to_kubelet(self.cluster.nodes, time_left, &mut self.rng);
             }
         }
-        if self.knowledge != Knowledge::Current
+        if self.lease_state != LeaseState::Current
             || before.is_none_or(|before| before.version != tracked.version)
         {
             self.follow_up(go_on_at);
         }
-        (self.lease, self.knowledge) = (Some(tracked), Knowledge::Current);
+        (self.lease, self.lease_state) = (Some(tracked), LeaseState::Current);
     }
 
-    /// A server has answered, so whatever must come next need not wait for its turn.
+    /// A server has answered, so the next attempt need not wait for the usual gap.
     fn follow_up(&mut self, at: Uptime) {
-        self.start_from_the_best();
+        self.reset_try_order();
         if let Some(round) = &mut self.round {
             round.follow_up(at);
         }
@@ -342,7 +345,7 @@ impl Heartbeat {
             let until = now + retry_after(failure.retry_after, &mut self.rng);
             self.paths.hold(&attempt.path, until);
         }
-        // A server that throttles is spared the handshakes that leaving it would cost.
+        // Keep the connection to a server that throttles: a new handshake would add to its load.
         let index = self.index_of(attempt.connection);
         if let Some(index) = index.filter(|_| failure.class != FailureClass::SlowDown) {
             self.connections[index].failed_at = Some(now);
@@ -359,8 +362,8 @@ impl Heartbeat {
             FailureClass::Permanent => AttemptResult::Refused,
             FailureClass::TryAgain | FailureClass::Blocked => AttemptResult::Failed,
         };
-        self.told
-            .failure(now, &attempt.path, &failure.message, actions);
+        self.reported
+            .report_failure(now, &attempt.path, &failure.message, actions);
         self.attempt_ended(now, attempt, result, Some(failure.message));
     }
 
@@ -387,19 +390,19 @@ impl Heartbeat {
         }
     }
 
-    fn hold_upkeep(&mut self, id: ConnectionId, now: Uptime, failure: Option<&Failure>) {
+    fn hold_background(&mut self, id: ConnectionId, now: Uptime, failure: Option<&Failure>) {
         let asked = failure.and_then(|failure| failure.retry_after);
         if let Some(index) = self.index_of(id).filter(|_| asked.is_some()) {
             let until = now + retry_after(asked, &mut self.rng);
-            (self.paths).hold_upkeep(&self.connections[index].path, until);
+            (self.paths).hold_background(&self.connections[index].path, until);
         }
     }
 
     pub(super) fn watch_ended(&mut self, id: ConnectionId, now: Uptime, failure: Option<Failure>) {
-        self.hold_upkeep(id, now, failure.as_ref());
+        self.hold_background(id, now, failure.as_ref());
         if let Some(index) = self.index_of(id) {
             (self.connections[index].watch).ended(now, failure.as_ref(), &mut self.rng);
-            self.watch_trouble = failure.map(|failure| failure.message);
+            self.watch_error = failure.map(|failure| failure.message);
         }
     }
 }

@@ -8,14 +8,14 @@ use crate::status::{AttemptResult, NotRenewing, RequestKind};
 use crate::time::{Now, Uptime};
 
 impl Heartbeat {
-    pub(super) fn act(&mut self, now: Now, actions: &mut Vec<Action>) -> Option<Uptime> {
-        self.drop_bad_connections(now.uptime, actions);
-        self.drop_spent_attempts(now.uptime, self.allowance().most_in_flight(), actions);
+    pub(super) fn advance(&mut self, now: Now, actions: &mut Vec<Action>) -> Option<Uptime> {
+        self.close_failed_connections(now.uptime, actions);
+        self.cancel_expired_attempts(now.uptime, self.allowance().max_in_flight(), actions);
         let not_renewing = self.not_renewing(now.uptime);
         if not_renewing.is_some() {
             self.withdraw_renewals(now.uptime, actions);
         }
-        self.next_attempt = self.pursue(now, actions);
+        self.next_attempt = self.drive_round(now, actions);
         self.diagnose(now.uptime);
 
         let cover_ends = self
@@ -24,12 +24,12 @@ impl Heartbeat {
             .map(|lease| lease.cover_ends(self.config.max_cover.0));
         let wakes = [
             self.next_attempt,
-            self.mind_kubelet(now.uptime, not_renewing, actions),
+            self.poll_kubelet_health(now.uptime, not_renewing, actions),
             self.reconnect(now, actions),
-            self.mind_taint(now.uptime),
-            self.keep_up(now.uptime, actions),
+            self.reconcile_taint(now.uptime),
+            self.run_background(now.uptime, actions),
             // Again, for the deadlines of what has just been opened.
-            self.drop_bad_connections(now.uptime, actions),
+            self.close_failed_connections(now.uptime, actions),
             self.in_flight.next_expiry(),
             self.adaptation.next_change(now.uptime),
             cover_ends,
@@ -41,21 +41,22 @@ impl Heartbeat {
             .min()
     }
 
-    pub(super) fn drop_spent_attempts(
+    pub(super) fn cancel_expired_attempts(
         &mut self,
         now: Uptime,
-        most: usize,
+        max: usize,
         actions: &mut Vec<Action>,
     ) {
         // When etcd returns, the oldest is nearest to the head of a server's queue.
         let keep_oldest = (self.round.as_ref()).is_some_and(|it| it.is_at_last_chance(now));
         while let Some(attempt) = (self.in_flight.take_expired(now))
-            .or_else(|| self.in_flight.take_surplus(most, keep_oldest))
+            .or_else(|| self.in_flight.take_surplus(max, keep_oldest))
         {
             actions.push(Action::Cancel(attempt.id));
             let why = no_answer_in(now.since(attempt.sent_at));
             if self.round.is_some() {
-                self.told.failure(now, &attempt.path, &why, actions);
+                self.reported
+                    .report_failure(now, &attempt.path, &why, actions);
             }
             if let Some(index) = self.index_of(attempt.connection) {
                 self.connections[index].failed_at = Some(now);
@@ -72,7 +73,7 @@ impl Heartbeat {
     }
 
     /// A renewal that waits on a stalled server must be withdrawn if the kubelet dies meanwhile.
-    fn mind_kubelet(
+    fn poll_kubelet_health(
         &mut self,
         now: Uptime,
         not_renewing: Option<NotRenewing>,
@@ -82,9 +83,9 @@ impl Heartbeat {
         let wanted = self.in_flight.any_renewal()
             || not_renewing == Some(NotRenewing::KubeletUnhealthy)
             || (not_renewing.is_some() && is_late)
-            || self.gate.never_answered();
+            || self.health_check.never_answered();
         if wanted && self.config.mode != Mode::Disabled {
-            self.gate.keep_asking(now, actions)
+            self.health_check.repeat(now, actions)
         } else {
             None
         }

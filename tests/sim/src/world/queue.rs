@@ -1,4 +1,4 @@
-//! What is to happen, in order of time, and then of asking.
+//! The scheduled steps, ordered by time and then by insertion.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -16,9 +16,9 @@ pub enum Step {
     ControllerPass,
     Advance(CallId),
     QueuedTooLong(CallId),
-    KubeletAlarm(usize),
+    KubeletTimer(usize),
     AgentStarts(usize),
-    AgentAlarm(usize),
+    AgentTimer(usize),
     StoreLoaded(usize),
     HealthChecked(usize),
     /// Whether it is a dry run.
@@ -28,13 +28,14 @@ pub enum Step {
 }
 
 #[derive(Default)]
-pub struct Agenda {
+pub struct StepQueue {
     steps: BinaryHeap<Reverse<(Time, u64, Step)>>,
     added: u64,
 }
 
-impl Agenda {
-    /// Returns `at`, for an owner who may change its mind: it then ignores a step at another time.
+impl StepQueue {
+    /// Steps cannot be removed. A caller that reschedules keeps the returned time, and ignores a
+    /// step that fires at another.
     pub fn add(&mut self, at: Time, step: Step) -> Option<Time> {
         self.added += 1;
         self.steps.push(Reverse((at, self.added, step)));
