@@ -31,6 +31,8 @@ mod moves;
 mod plan;
 mod pod_query;
 mod protocol;
+#[cfg(test)]
+mod tests;
 mod wave;
 
 pub use self::api::{

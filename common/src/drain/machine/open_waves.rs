@@ -47,3 +47,44 @@ impl OpenWaves {
         (*open != wave).then_some(*open)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const fn wave(tier: Tier, order: i32) -> Wave {
+        Wave { tier, order }
+    }
+
+    const FIRST: Wave = wave(Tier::Ordinary, 0);
+    const ORDERED: Wave = wave(Tier::Ordinary, 5);
+    const CRITICAL: Wave = wave(Tier::Critical, 0);
+    const ATTACHER: Wave = wave(Tier::Attacher, 0);
+
+    /// Each step has its second, and whether all of the first wave is blocked or only a part.
+    fn open_after(steps: &[(u64, bool)]) -> Vec<Wave> {
+        let (mut waves, mut context) = (
+            OpenWaves::default(),
+            Context::new("", Default::default(), 1),
+        );
+        let all = [FIRST, ORDERED, CRITICAL, ATTACHER];
+        for &(second, is_only_blocked) in steps {
+            context.begin_step(Uptime::ZERO + Duration::from_secs(second));
+            let others = all.map(|wave| (wave, wave == FIRST && is_only_blocked));
+            waves.update(&mut context, [(FIRST, true)].into_iter().chain(others));
+        }
+        all.into_iter()
+            .filter(|it| waves.ahead_of(*it).is_none())
+            .collect()
+    }
+
+    #[test]
+    fn a_tier_that_is_only_blocked_opens_the_next_but_not_a_users_later_order() {
+        assert_eq!(open_after(&[(0, true), (9, true)]), [FIRST]);
+        assert_eq!(open_after(&[(0, true), (10, true)]), [FIRST, CRITICAL]);
+        assert_eq!(
+            open_after(&[(0, true), (5, false), (6, true), (15, true)]),
+            [FIRST]
+        );
+    }
+}

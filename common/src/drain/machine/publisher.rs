@@ -88,3 +88,50 @@ impl Publisher {
         self.has_reported_block = is_long;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::drain::protocol::Action;
+
+    /// How often the annotation changes in ten minutes, and how often the block is reported.
+    fn writes_and_reports(phase: DrainPhase, blocked: bool) -> (usize, usize) {
+        let mut context = Context::new("", Default::default(), 1);
+        let (mut publisher, mut texts) = (Publisher::new(Uptime::ZERO), Vec::new());
+        for second in 0..600 {
+            context.begin_step(Uptime::ZERO + Duration::from_secs(second));
+            let status = DrainStatus {
+                phase,
+                blocked,
+                message: format!("as of {second}"),
+                keepalive: Some(Keepalive {
+                    count: second / 120,
+                    seconds: 120,
+                }),
+                ..DrainStatus::default()
+            };
+            if publisher.wait_for_draft(&mut context, phase, true) {
+                publisher.draft(&mut context, status, true);
+            }
+            texts.extend(publisher.text.clone());
+        }
+        texts.dedup();
+        let actions = context.take_actions().into_iter();
+        let reports = actions.filter(|it| matches!(it, Action::Notice(Notice::Blocked(_))));
+        (texts.len(), reports.count())
+    }
+
+    #[test]
+    fn a_node_in_line_writes_only_its_keepalives() {
+        assert_eq!(writes_and_reports(DrainPhase::Waiting, false), (5, 0));
+    }
+
+    #[test]
+    fn an_old_drain_writes_rarely_and_reports_a_lasting_block_once() {
+        let (writes, reports) = writes_and_reports(DrainPhase::Draining, true);
+        assert!(
+            (60..110).contains(&writes) && reports == 1,
+            "{writes} {reports}"
+        );
+    }
+}

@@ -1,0 +1,8 @@
+//! Short timelines for the parts of the drain. The simulator tests the whole.
+
+mod admission;
+mod inventory;
+mod moves;
+mod plan;
+mod replacements;
+mod rig;
