@@ -9,11 +9,12 @@ use crate::status::name_of;
 pub fn progress(drain: &DrainStatus) -> Markup {
     let tone = match drain.phase {
         DrainPhase::Failed => BAD,
-        _ if drain.blocked => WARN,
+        _ if drain.blocked || drain.pending > 0 => WARN,
         DrainPhase::Done => GOOD,
         _ => OWN,
     };
-    let total = drain.moved.saturating_add(drain.remaining);
+    let left = drain.moved.saturating_add(drain.pending);
+    let total = left.saturating_add(drain.remaining);
     let pods = html! {
         @for pod in &drain.pods {
             @let tone = if pod.blocked { WARN } else if pod.holds_slot { OWN } else { PLAIN };
@@ -25,14 +26,22 @@ pub fn progress(drain: &DrainStatus) -> Markup {
             }
         }
     };
+    let pending = html! {
+        @for it in &drain.pending_pods { tr { td { code { (it.pod) } } td { (it.reason) } } }
+    };
     html! {
         p { (badge(tone, &name_of(drain.phase))) " " (drain.message) }
         p.aside {
             (bar(tone, drain.moved.into(), total.into()))
-            (drain.moved) " of " (total) " pods moved, " (drain.staying) " stay · "
+            (drain.moved) " of " (total) " pods moved, "
+            @if drain.pending > 0 { (drain.pending) " pending, " }
+            (drain.staying) " stay · "
             (drain.slots.held) " of " (drain.slots.allowed) " slots held · request " (drain.request)
         }
         @for warning in &drain.warnings { p.notice.warn { (warning) } }
         @if !drain.pods.is_empty() { (table(&["Pod", "Phase", "Slot", "Waits for"], pods)) }
+        @if !drain.pending_pods.is_empty() {
+            (table(&["Pod that left", "Why its replacement has no node"], pending))
+        }
     }
 }

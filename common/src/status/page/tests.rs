@@ -50,6 +50,7 @@ fn status(text: &str) -> Status {
         "drain": {
             "request": text, "phase": "Draining", "message": text, "warnings": [text],
             "pods": [{ "pod": text, "phase": "Blocked", "waitingFor": text }],
+            "moved": 2, "remaining": 1, "pending": 1, "pendingPods": [{ "pod": text, "reason": text }],
         },
         "config": {
             "file": text, "inForce": { text: { "key": text } }, "override": text, "refused": text, "needsRestart": [text],
@@ -105,6 +106,21 @@ Connections  10.0.0.1:6443  dialling    no answer for 1s
     assert!(status.to_string().contains(expected), "{status}");
     let row = r#"10.0.0.2:6443</code></td><td><span class="badge good">in use<"#;
     assert!(status.page(false).contains(row));
+}
+
+#[test]
+fn a_pod_whose_replacement_has_no_node_is_shown_apart_with_the_reason() {
+    let mut status = status("");
+    let pod = &mut status.drain.as_mut().unwrap().pending_pods[0];
+    (pod.pod, pod.reason) = ("shop/db-0".into(), "Insufficient cpu".into());
+    let page = status.page(false);
+    assert!(page.contains("2 of 4 pods moved, 1 pending,"), "{page}");
+    assert!(page.contains("shop/db-0</code></td><td>Insufficient cpu<"));
+    assert!(
+        status
+            .to_string()
+            .contains("Pending     shop/db-0: Insufficient cpu")
+    );
 }
 
 #[test]
