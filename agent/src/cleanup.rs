@@ -5,7 +5,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::bail;
-use holdfast_common::drain::{CORDON_ANNOTATION, LEASE_LABEL, LeaseId, NODE_ANNOTATIONS};
+use holdfast_common::drain::{
+    AGENT_LABEL, CORDON_ANNOTATION, LEASE_LABEL, LeaseId, NODE_ANNOTATIONS,
+};
 use holdfast_common::heartbeat::RENEWAL_ANNOTATION;
 use holdfast_common::k8s::ApiError;
 use holdfast_common::text::printable;
@@ -65,7 +67,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 /// A running agent needs its annotations and Leases to keep its limits, and would write them again.
 async fn ensure_uninstalled(client: &Client) -> anyhow::Result<()> {
-    let ours = ListParams::default().labels("app.kubernetes.io/name=holdfast");
+    let (key, value) = AGENT_LABEL;
+    let ours = ListParams::default().labels(&format!("{key}={value}"));
     match list(&Objects::<DaemonSet>::all(client), ours).await?.pop() {
         None => Ok(()),
         Some(found) => bail!(

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use holdfast_common::drain::{
     Attachment, Budget, CORDON_ANNOTATION, CORDON_TAINT, Controller, InTreeDisk, LeaseView,
-    Lifecycle, Mount, NodeView, OPTIONS_ANNOTATION, ObjectName, Pod, REQUEST_ANNOTATION,
-    Requirement, STATUS_ANNOTATION, Selector, THROTTLED_ANNOTATION, Test, Uid, Volume, VolumeError,
-    Wishes,
+    Lifecycle, Mount, NodeHealth, NodeView, OPTIONS_ANNOTATION, ObjectName, Pod,
+    REQUEST_ANNOTATION, Requirement, STATUS_ANNOTATION, Selector, THROTTLED_ANNOTATION, Test, Uid,
+    Volume, VolumeError, Wishes,
 };
 use holdfast_common::text::clipped;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -80,6 +80,25 @@ pub fn node(node: &core::Node) -> NodeView {
         request: annotation(REQUEST_ANNOTATION),
         options: annotation(OPTIONS_ANNOTATION),
         status: annotation(STATUS_ANNOTATION),
+    }
+}
+
+pub fn health(node: &core::Node) -> NodeHealth {
+    let conditions = node.status.iter().flat_map(|status| &status.conditions);
+    let ready = conditions.flatten().find(|it| it.type_ == "Ready");
+    let taints = node.spec.iter().flat_map(|spec| &spec.taints).flatten();
+    let repelling = taints.filter(|taint| taint.effect != "PreferNoSchedule");
+    NodeHealth {
+        ready: ready.and_then(|ready| match ready.status.as_str() {
+            "True" => Some(true),
+            "False" => Some(false),
+            _ => None,
+        }),
+        unschedulable: node
+            .spec
+            .iter()
+            .any(|spec| spec.unschedulable == Some(true)),
+        repelling_taints: repelling.map(|taint| taint.key.clone()).collect(),
     }
 }
 

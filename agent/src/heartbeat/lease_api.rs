@@ -130,6 +130,10 @@ fn patch(version: u64, renewal: &Renewal) -> Vec<u8> {
     serde_json::to_vec(&patch).expect("a Lease is plain data")
 }
 
+pub(crate) fn parse(lease: wire::Lease) -> Result<Lease, &'static str> {
+    Parsed::try_from(lease).map(|Parsed(lease)| lease)
+}
+
 #[derive(Deserialize)]
 #[serde(try_from = "wire::Lease")]
 struct Parsed(Lease);

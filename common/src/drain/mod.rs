@@ -44,7 +44,9 @@ pub use self::api::{
 pub use self::calls::{WatchCursor, WatchEnd};
 pub use self::journal::Journal;
 pub use self::machine::Drain;
-pub use self::plan::{Group, Inventory, Objection, Plan, Stay};
+pub use self::plan::{
+    AGENT_LABEL, Concern, Group, Inventory, NodeHealth, Objection, Plan, Preflight, Stay,
+};
 pub use self::pod_query::PodQuery;
 pub use self::protocol::{
     Action, Answer, Call, CallId, Event, Notice, PodChange, RefusalKind, scan_allowance,

@@ -2,24 +2,23 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
 use holdfast_common::config::Config;
 use holdfast_common::drain::{Answer, Call};
+use holdfast_common::k8s::ApiError;
 
 use crate::drain::cluster::Cluster;
 use crate::retry::while_busy;
 
 pub const CALL_DEADLINE: Duration = Duration::from_secs(20);
 
-pub async fn ask(cluster: &Cluster, call: Call) -> anyhow::Result<Answer> {
-    let (purpose, config) = (call.purpose(), Config::default());
+pub async fn ask(cluster: &Cluster, call: Call) -> Result<Answer, ApiError> {
+    let config = Config::default();
     let is_scan = call.deadline(&config.drain).is_none();
     let perform = || cluster.perform(call.clone(), &config);
     // A scan retries each page by itself.
-    let answer = if is_scan {
+    if is_scan {
         perform().await
     } else {
         while_busy(CALL_DEADLINE, perform).await
-    };
-    answer.with_context(|| format!("cannot {purpose}"))
+    }
 }

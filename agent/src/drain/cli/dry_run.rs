@@ -1,100 +1,63 @@
-//! `--dry-run`: the plan that the agent would make now, from reads alone.
+//! `--dry-run`: the plan that the agent would make now, and what would stop it.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 
 use anyhow::bail;
-use futures::{StreamExt, TryStreamExt, stream};
-use holdfast_common::drain::{
-    Answer, Budget, Call, Group, Inventory, Options, Plan, Pod, budget_obstacle,
-};
+use holdfast_common::drain::{Concern, Group, Options, Plan, Pod, Preflight, budget_obstacle};
 use holdfast_common::text::printable;
 
-use super::call::ask;
 use super::display::Display;
+use super::survey::{ClusterSurvey, NodeSurvey};
 use crate::clock;
 use crate::drain::cluster::Cluster;
 
-const LOOKUPS_AT_ONCE: usize = 8;
-
-type Budgets = BTreeMap<String, Vec<Budget>>;
-
-async fn survey(cluster: &Cluster) -> anyhow::Result<(Inventory, Budgets)> {
-    let mut inventory = Inventory::default();
-    if let Answer::Pods(pods) = ask(cluster, Call::ScanPods).await? {
-        inventory.replace(pods);
-    }
-    let mut budgets: Budgets = inventory
-        .pods()
-        .map(|pod| (pod.name.namespace.clone(), Vec::new()))
-        .collect();
-    let lists = budgets.keys().map(|namespace| Call::ListBudgets {
-        namespace: namespace.clone(),
-    });
-    let calls: Vec<_> = inventory.open_lookups().into_iter().chain(lists).collect();
-    let mut answers = stream::iter(calls)
-        .map(async |call| anyhow::Ok((ask(cluster, call.clone()).await?, call)))
-        .buffer_unordered(LOOKUPS_AT_ONCE);
-    while let Some(answer) = answers.try_next().await? {
-        match answer {
-            (Answer::Budgets(list), Call::ListBudgets { namespace }) => {
-                _ = budgets.insert(namespace, list)
-            }
-            (answer, call) => inventory.learn(&call, answer),
-        }
-    }
-    Ok((inventory, budgets))
-}
-
-/// Fails if the drain would be refused.
+/// Fails if the drain would be refused, or could not finish.
 pub async fn print(
     cluster: &Cluster,
+    whole: &ClusterSurvey,
     options: &Options,
     display: &RefCell<Display>,
 ) -> anyhow::Result<String> {
-    let (inventory, budgets) = survey(cluster).await?;
-    let plan = Plan::new(&inventory, options, "");
+    let survey = whole.read_node(cluster).await?;
+    let plan = Plan::new(&survey.inventory, options, "");
+    let preflight = Preflight {
+        inventory: &survey.inventory,
+        plan: &plan,
+        budgets: &survey.budgets,
+        node: &survey.health,
+        lease: survey.lease.as_ref(),
+        other_nodes: whole.other_nodes.as_deref(),
+        is_installed: whole.is_installed,
+        now: clock::now(),
+    };
+    let concerns = preflight.concerns();
+
     let mut lines = Vec::new();
     let mut blocked = 0;
     for (number, wave) in (1..).zip(plan.groups.chunk_by(|one, next| one.wave == next.wave)) {
         lines.push(format!("wave {number}, {}", wave[0].wave));
         for group in wave {
-            blocked += describe(group, &inventory, &budgets, &mut lines);
+            blocked += describe(group, &survey, &mut lines);
         }
     }
-    let name = |uid| {
-        inventory
-            .pod(uid)
-            .map(|pod| pod.name.to_string())
-            .unwrap_or_default()
-    };
-    let mut rest: Vec<_> = plan
-        .staying
-        .iter()
-        .map(|(uid, why)| format!("stays: {} {why}", name(uid)))
-        .collect();
-    rest.extend(
-        plan.objections
-            .iter()
-            .map(|(uid, why)| format!("stops the drain: {} {why}", name(uid))),
-    );
-    for pod in inventory.pods() {
-        rest.extend(
-            pod.wishes
-                .ignored
-                .iter()
-                .map(|text| format!("warning: {}: {text}", pod.name)),
-        );
+    let stays = |(uid, why): &_| Some(format!("stays: {} {why}", survey.inventory.pod(uid)?.name));
+    let mut staying: Vec<_> = plan.staying.iter().filter_map(stays).collect();
+    staying.sort();
+    lines.extend(staying);
+    for (purpose, error) in &survey.forbidden.0 {
+        lines.push(format!("warning: not checked: cannot {purpose}: {error}"));
     }
-    rest.sort();
-    let lines = lines
-        .iter()
-        .chain(&rest)
-        .map(|line| format!("{}: {}", cluster.node, printable(line)));
-    display.borrow_mut().print(&lines.collect::<Vec<_>>());
+    lines.extend(concerns.iter().map(Concern::to_string));
+    let label = |line: &String| format!("{}: {}", cluster.node, printable(line));
+    display
+        .borrow_mut()
+        .print(&lines.iter().map(label).collect::<Vec<_>>());
 
     if !plan.objections.is_empty() {
         bail!("Dry run: the drain would stop before its first eviction");
+    }
+    if concerns.iter().any(|it| matches!(it, Concern::Stop(_))) {
+        bail!("Dry run: the drain could not finish");
     }
     let leaving: usize = plan.groups.iter().map(|group| group.pods.len()).sum();
     Ok(format!(
@@ -104,12 +67,10 @@ pub async fn print(
 }
 
 /// Returns how many of the group's pods are blocked.
-fn describe(
-    group: &Group,
-    inventory: &Inventory,
-    budgets: &Budgets,
-    lines: &mut Vec<String>,
-) -> usize {
+fn describe(group: &Group, survey: &NodeSurvey, lines: &mut Vec<String>) -> usize {
+    let NodeSurvey {
+        inventory, budgets, ..
+    } = survey;
     let pods: Vec<&Pod> = group
         .pods
         .iter()

@@ -6,6 +6,7 @@ mod dry_run;
 mod follow;
 mod progress;
 mod silence;
+mod survey;
 
 use std::cell::RefCell;
 use std::process::ExitCode;
@@ -18,6 +19,7 @@ use holdfast_common::time::{BadSpan, Span};
 
 use self::call::CALL_DEADLINE;
 use self::display::Display;
+use self::survey::ClusterSurvey;
 use super::cluster::Cluster;
 use crate::api::{ClusterChoice, object_name};
 use crate::retry::while_busy;
@@ -27,7 +29,7 @@ pub struct Args {
     /// The nodes to drain. They take turns by `maxDrainingNodes`.
     #[arg(required = true, value_name = "NODE", value_parser = node_name)]
     nodes: Vec<String>,
-    /// Print the waves and what would block them, and change nothing.
+    /// Print the waves and what would stop the drain, and change nothing.
     #[arg(long, conflicts_with_all = ["cancel", "no_wait"])]
     dry_run: bool,
     /// Withdraw the request, and lift the cordon if Holdfast set it.
@@ -105,10 +107,14 @@ pub async fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         nodes.push((cluster, view));
     }
 
+    let survey = match args.dry_run {
+        true => Some(ClusterSurvey::read(&client, &args.nodes).await?),
+        false => None,
+    };
     let display = RefCell::new(Display::on_stdout());
     let outcomes = join_all(nodes.iter().map(async |(cluster, view)| {
-        let outcome = if args.dry_run {
-            dry_run::print(cluster, &options, &display).await
+        let outcome = if let Some(survey) = &survey {
+            dry_run::print(cluster, survey, &options, &display).await
         } else if args.cancel {
             follow::cancel(cluster, view, !args.no_wait).await
         } else {
