@@ -6,7 +6,7 @@ use anyhow::Result;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
-use kube::{Api, Client, Config};
+use kube::{Api, Client, Config, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::lab::{Lab, wait_until};
@@ -56,9 +56,34 @@ pub async fn add(lab: &Lab, count: usize) -> Result<()> {
         let puts: Vec<_> = batch.flat_map(pod_and_attachment).collect();
         call_etcd(lab, "txn", json!({ "success": puts })).await?;
     }
-    let pods = Api::<Pod>::namespaced(lab.client(), "default");
-    let last = format!("metadata.name=crowd-{}", count - 1);
-    let cached = ListParams::default().fields(&last).match_any();
+    wait_until_cached(lab, "default", &format!("crowd-{}", count - 1)).await
+}
+
+/// Adds `count` copies of `pod`, with its labels, controller and claims, on nodes that nothing
+/// drains. Its controller must want that many more.
+pub async fn add_siblings(lab: &Lab, pod: &Pod, count: usize) -> Result<()> {
+    let namespace = pod.namespace().unwrap_or_default();
+    let name = |number| format!("{}-{number}", pod.name_any());
+    let sibling = |number: usize| {
+        let mut copy = json!(pod);
+        copy["metadata"]["name"] = name(number).into();
+        copy["metadata"]["uid"] = format!("{namespace}-{number}").into();
+        copy["metadata"]["resourceVersion"].take();
+        copy["spec"]["nodeName"] = format!("far-{}", number / 100).into();
+        put(format!("/registry/pods/{namespace}/{}", name(number)), copy)
+    };
+    for first in (0..count).step_by(BATCH) {
+        let puts: Vec<_> = (first..count.min(first + BATCH)).map(sibling).collect();
+        call_etcd(lab, "txn", json!({ "success": puts })).await?;
+    }
+    wait_until_cached(lab, &namespace, &name(count - 1)).await
+}
+
+async fn wait_until_cached(lab: &Lab, namespace: &str, pod: &str) -> Result<()> {
+    let pods = Api::<Pod>::namespaced(lab.client(), namespace);
+    let cached = ListParams::default()
+        .fields(&format!("metadata.name={pod}"))
+        .match_any();
     wait_until(
         "the API server to catch up",
         Duration::from_secs(180),

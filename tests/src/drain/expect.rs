@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::{LocalBoxFuture, join_all};
-use holdfast_common::drain::DrainStatus;
+use holdfast_common::drain::{DrainStatus, NODE_ANNOTATIONS};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Event;
-use kube::Api;
 use kube::api::ListParams;
+use kube::{Api, ResourceExt};
 
 use super::{Pool, Record};
 use crate::agent::Agent;
@@ -85,6 +85,27 @@ impl Pool<'_> {
         let params = ListParams::default().fields(&fields);
         wait_for(&format!("an Event with {fields}"), PATIENCE, async || {
             events.list(&params).await.ok()?.items.pop()?.message
+        })
+        .await
+    }
+
+    /// The reasons of the Events on the first node so far.
+    pub async fn event_reasons(&self) -> Result<Vec<String>> {
+        let events = Api::<Event>::namespaced(self.lab.client(), "default");
+        let params = ListParams::default().fields(&format!("involvedObject.name={}", self.node()));
+        let events = events.list(&params).await?.into_iter();
+        Ok(events.filter_map(|event| event.reason).collect())
+    }
+
+    /// Waits until the first node is schedulable and has none of the drain's annotations.
+    pub async fn wait_until_given_back(&self) -> Result<()> {
+        let what = format!("{} to be given back", self.node());
+        wait_until(&what, PATIENCE, async || {
+            self.read_node(self.node()).await.is_ok_and(|node| {
+                let is_annotated = |key: &&str| node.annotations().contains_key(*key);
+                !NODE_ANNOTATIONS.iter().any(is_annotated)
+                    && node.spec.is_none_or(|spec| spec.unschedulable.is_none())
+            })
         })
         .await
     }

@@ -41,8 +41,13 @@ pub async fn register(client: Client, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Runs the pods of `namespace`.
-pub async fn serve(client: Client, namespace: String, record: watch::Sender<Record>) {
+/// Runs the pods of `namespace` that are on `nodes`.
+pub async fn serve(
+    client: Client,
+    namespace: String,
+    nodes: Vec<String>,
+    record: watch::Sender<Record>,
+) {
     let pods = Api::<Pod>::namespaced(client, &namespace);
     let (mut starting, mut stopping) = (HashMap::new(), HashSet::new());
     let mut tasks = JoinSet::new();
@@ -53,7 +58,8 @@ pub async fn serve(client: Client, namespace: String, record: watch::Sender<Reco
             Ok(Event::Delete(pod)) => (pod, true),
             _ => continue,
         };
-        let Some(node) = pod.spec.as_ref().and_then(|spec| spec.node_name.clone()) else {
+        let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
+        let Some(node) = node.filter(|node| nodes.contains(node)) else {
             continue;
         };
         let volumes = disks(&pod, &record.borrow());

@@ -8,18 +8,19 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::StreamExt;
+use futures::future::try_join_all;
 use futures::stream::BoxStream;
 use holdfast_common::config::{Config, DrainConfig, Mode};
 use holdfast_common::drain::{DrainStatus, STATUS_ANNOTATION};
-use k8s_openapi::api::core::v1::{Namespace, Node};
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use kube::api::Patch;
+use kube::api::{ListParams, Patch};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
 
 use super::cloud::Cloud;
@@ -42,6 +43,7 @@ pub async fn start_lab(api_server_flags: &[&str]) -> Result<Lab> {
             Controller::Deployment,
             Controller::ReplicaSet,
             Controller::StatefulSet,
+            Controller::Job,
             Controller::Disruption,
             Controller::AttachDetach,
             Controller::VolumeBinder,
@@ -72,12 +74,24 @@ pub struct Pool<'a> {
     pub spare: String,
     pub cloud: Cloud,
     record: watch::Sender<Record>,
+    kubelets: AbortHandle,
     _stand_ins: JoinSet<()>,
 }
 
 impl<'a> Pool<'a> {
     /// Returns once all pods of `workloads` run. Until it is told otherwise, the cloud takes no time.
     pub async fn start(lab: &'a Lab, name: &str, workloads: &[Workload]) -> Result<Self> {
+        let pool = Self::without_holdfast(lab, name, workloads).await?;
+        rights::grant(lab, &pool.holdfast_namespace()).await?;
+        Ok(pool)
+    }
+
+    /// As [`Pool::start`], but no agent has any rights in it. That starts faster.
+    pub async fn without_holdfast(
+        lab: &'a Lab,
+        name: &str,
+        workloads: &[Workload],
+    ) -> Result<Self> {
         let last = workloads.iter().map(|workload| workload.home).max();
         let nodes = (0..=last.unwrap_or(0)).map(|number| format!("{name}-{number}"));
         let (nodes, spare): (Vec<_>, _) = (nodes.collect(), format!("{name}-spare"));
@@ -88,8 +102,13 @@ impl<'a> Pool<'a> {
         });
         let cloud = Cloud::new(lab.client(), record.clone());
         let mut stand_ins = JoinSet::new();
-        stand_ins.spawn(cloud.clone().serve(all_nodes));
-        stand_ins.spawn(kubelets::serve(lab.client(), name.into(), record.clone()));
+        stand_ins.spawn(cloud.clone().serve(all_nodes.clone()));
+        let kubelets = stand_ins.spawn(kubelets::serve(
+            lab.client(),
+            name.into(),
+            all_nodes,
+            record.clone(),
+        ));
         stand_ins.spawn(note_answers(lab.client(), nodes.clone(), record.clone()));
         let pool = Self {
             lab,
@@ -98,9 +117,9 @@ impl<'a> Pool<'a> {
             spare,
             cloud,
             record,
+            kubelets,
             _stand_ins: stand_ins,
         };
-        rights::grant(lab, &pool.holdfast_namespace()).await?;
         pool.deploy(workloads).await?;
         Ok(pool)
     }
@@ -121,10 +140,37 @@ impl<'a> Pool<'a> {
         let items: Vec<_> = manifests.collect();
         let list = json!({ "apiVersion": "v1", "kind": "List", "items": items });
         self.lab.apply(&list.to_string()).await?;
-        let pods: usize = workloads.iter().map(|workload| workload.replicas).sum();
+        let pods: usize = workloads.iter().map(Workload::replicas).sum();
         self.wait_for("the pods to run", |record| record.running.len() == pods)
             .await?;
+        self.add_spare().await
+    }
+
+    /// From now on no pod starts or stops, on any of its nodes.
+    pub fn kill_kubelets(&self) {
+        self.kubelets.abort();
+    }
+
+    /// Leaves its pods nowhere to go, until [`Pool::add_spare`].
+    pub async fn remove_spare(&self) -> Result<()> {
+        let nodes = Api::<Node>::all(self.lab.client());
+        nodes.delete(&self.spare, &Default::default()).await?;
+        Ok(())
+    }
+
+    pub async fn add_spare(&self) -> Result<()> {
         kubelets::register(self.lab.client(), &self.spare).await
+    }
+
+    pub fn pods(&self) -> Api<Pod> {
+        Api::namespaced(self.lab.client(), &self.name)
+    }
+
+    /// The names of its pods that the API has on `node`.
+    pub async fn pods_on(&self, node: &str) -> Result<Vec<String>> {
+        let params = ListParams::default().fields(&format!("spec.nodeName={node}"));
+        let pods = self.pods().list(&params).await?;
+        Ok(pods.iter().map(ResourceExt::name_any).collect())
     }
 
     /// The first node to drain.
@@ -164,12 +210,19 @@ impl<'a> Pool<'a> {
 
     /// Covers the pods of the workload `app` with a budget, and waits for the controller to see it.
     pub async fn add_budget(&self, name: &str, app: &str, max_unavailable: u32) -> Result<()> {
+        let spec = json!({ "maxUnavailable": max_unavailable });
+        self.add_budget_with(name, app, spec).await
+    }
+
+    /// As [`Pool::add_budget`], with any `spec` but its selector.
+    pub async fn add_budget_with(&self, name: &str, app: &str, mut spec: Value) -> Result<()> {
+        spec["selector"] = json!({ "matchLabels": { "app": app } });
         let budgets = Api::<PodDisruptionBudget>::namespaced(self.lab.client(), &self.name);
         let budget = Patch::Apply(json!({
             "apiVersion": "policy/v1",
             "kind": "PodDisruptionBudget",
             "metadata": { "name": name },
-            "spec": { "maxUnavailable": max_unavailable, "selector": { "matchLabels": { "app": app } } },
+            "spec": spec,
         }));
         let params = kube::api::PatchParams::apply("lab");
         let generation = budgets
@@ -234,6 +287,13 @@ impl<'a> Pool<'a> {
         Agent::start_in(&namespace, self.lab, node, api, config).await
     }
 
+    /// Starts an agent on each node to drain.
+    pub async fn start_agents(&self, drain: DrainConfig) -> Result<Vec<Agent>> {
+        let (api, config) = (self.lab.server(0).address(), Self::config(drain));
+        let nodes = self.nodes.iter();
+        try_join_all(nodes.map(|node| self.start_agent_on(node, api, config.clone()))).await
+    }
+
     /// `holdfast drain`, as the administrator.
     pub fn drain_command(&self, args: &[&str]) -> Result<Command> {
         let mut command = Command::new(holdfast_binary()?);
@@ -244,13 +304,17 @@ impl<'a> Pool<'a> {
 
     /// Starts `holdfast drain` on the first node, with a log of its own.
     pub fn begin_drain(&self, flags: &[&str]) -> Result<Process> {
+        self.begin_drain_of(self.node(), flags)
+    }
+
+    pub fn begin_drain_of(&self, node: &str, flags: &[&str]) -> Result<Process> {
         static RUNS: AtomicUsize = AtomicUsize::new(0);
         let log = format!(
             "drain-{}-{}",
             self.name,
             RUNS.fetch_add(1, Ordering::Relaxed)
         );
-        let command = self.drain_command(&[&[self.node()], flags].concat())?;
+        let command = self.drain_command(&[&[node], flags].concat())?;
         self.lab.spawn(&log, command)
     }
 

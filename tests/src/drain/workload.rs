@@ -28,10 +28,12 @@ pub enum Storage {
 pub struct Workload {
     name: &'static str,
     kind: &'static str,
-    pub(super) replicas: usize,
+    replicas: usize,
     pub(super) home: usize,
     storage: Storage,
     template: Value,
+    is_ordered: bool,
+    owner: Option<Value>,
 }
 
 impl Workload {
@@ -50,12 +52,40 @@ impl Workload {
             home: 0,
             storage,
             template,
+            is_ordered: false,
+            owner: None,
         }
     }
 
-    /// `Deployment`, or for a single pod `DaemonSet` or `Pod`.
+    /// `Deployment` or `ReplicaSet`, or for a single pod `DaemonSet`, `Job` or `Pod`.
     pub fn of_kind(self, kind: &'static str) -> Self {
         Self { kind, ..self }
+    }
+
+    /// A single pod, whose controller of this `api_version` and `kind` does not exist.
+    pub fn owned_by(self, api_version: &str, kind: &str) -> Self {
+        let owner = json!({
+            "apiVersion": api_version,
+            "kind": kind,
+            "name": self.name,
+            "uid": self.name,
+            "controller": true,
+        });
+        Self {
+            owner: Some(owner),
+            ..self.of_kind("Pod")
+        }
+    }
+
+    /// With `podManagementPolicy: OrderedReady`.
+    pub fn ordered(mut self) -> Self {
+        self.is_ordered = true;
+        self
+    }
+
+    pub fn with_finalizer(mut self, finalizer: &str) -> Self {
+        self.template["metadata"]["finalizers"] = json!([finalizer]);
+        self
     }
 
     /// Starts on the pool's node of this number instead of its first.
@@ -77,6 +107,10 @@ impl Workload {
     pub fn with(mut self, field: &str, value: Value) -> Self {
         self.template["spec"][field] = value;
         self
+    }
+
+    pub fn replicas(&self) -> usize {
+        self.replicas
     }
 
     pub fn stopping_in(self, seconds: u32) -> Self {
@@ -159,12 +193,17 @@ impl Workload {
         match self.kind {
             "Pod" => {
                 metadata["labels"] = self.template["metadata"]["labels"].clone();
+                metadata["ownerReferences"] = json!(self.owner.as_slice());
                 (version, spec) = ("v1", spec["template"]["spec"].take());
+            }
+            "Job" => {
+                spec["template"]["spec"]["restartPolicy"] = "Never".into();
+                (version, spec) = ("batch/v1", json!({ "template": spec["template"] }));
             }
             "DaemonSet" => {}
             _ => spec["replicas"] = self.replicas.into(),
         }
-        if self.kind == "StatefulSet" {
+        if self.kind == "StatefulSet" && !self.is_ordered {
             spec["podManagementPolicy"] = "Parallel".into();
         }
         manifests.push(

@@ -4,7 +4,6 @@ use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use futures::future::try_join_all;
 use holdfast_common::config::{DrainConfig, ErrorPattern};
 use holdfast_common::drain::{CloudErrorClass, DrainPhase};
 use holdfast_common::time::Span;
@@ -104,12 +103,7 @@ async fn three_nodes<'a>(
 ) -> Result<(Pool<'a>, Vec<Agent>)> {
     let on_node = |(node, name)| Workload::new(name, 3, Storage::Disk).on_node(node);
     let pool = Pool::start(lab, name, &[(0, "a"), (1, "b"), (2, "c")].map(on_node)).await?;
-    let (api, config) = (lab.server(0).address(), Pool::config(config));
-    let agents = pool
-        .nodes
-        .iter()
-        .map(|node| pool.start_agent_on(node, api, config.clone()));
-    let agents = try_join_all(agents).await?;
+    let agents = pool.start_agents(config).await?;
     pool.cloud.set(Weather::taking(SECOND));
     Ok((pool, agents))
 }

@@ -256,7 +256,8 @@ async fn blocked_pods_hold_no_slot(lab: &Lab) -> Result<()> {
 }
 
 async fn a_budget_paces_the_drain(lab: &Lab) -> Result<()> {
-    let pool = Pool::start(lab, "paced", &[Workload::new("db", 4, Storage::Disk)]).await?;
+    let db = Workload::new("db", 4, Storage::Disk).stopping_in(2);
+    let pool = Pool::start(lab, "paced", &[db]).await?;
     pool.add_budget("db", "db", 1).await?;
     let config = DrainConfig {
         timeout: Span::from_secs(120),
