@@ -14,6 +14,7 @@ pub const MIB: f64 = (1 << 20) as f64;
 #[derive(Clone, Copy)]
 pub struct Usage {
     pub resident_mib: f64,
+    pub peak_resident_mib: f64,
     /// The heap and stacks: what is resident, less the pages of the executable.
     pub anonymous_mib: f64,
     pub threads: u64,
@@ -42,6 +43,7 @@ impl Usage {
         };
         Ok(Self {
             resident_mib: figure("smaps_rollup", "Rss:")? as f64 / 1024.0,
+            peak_resident_mib: figure("status", "VmHWM:")? as f64 / 1024.0,
             anonymous_mib: figure("smaps_rollup", "Anonymous:")? as f64 / 1024.0,
             threads: figure("status", "Threads:")?,
             descriptors: fs::read_dir(format!("/proc/{pid}/fd"))?.count(),

@@ -14,7 +14,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use holdfast_tests::cost::{Crowd, Footprint, Growth, ServerCosts, Soak};
+use holdfast_tests::cost::{Crowd, DrainMemory, Footprint, Growth, ServerCosts, Soak};
 use holdfast_tests::deploy::{Image, Profile};
 use holdfast_tests::{drain, lab};
 
@@ -33,6 +33,8 @@ enum Part {
     Reconnect,
     /// 24 volume pods drained by kubectl, one at a time, and by Holdfast (12 minutes)
     Drain,
+    /// The agent's peak memory while it drains large pods, and pods with many siblings (4 minutes)
+    DrainMemory,
     /// Memory, CPU, disk writes and start time, beside the kubelet's (5 minutes)
     Footprint,
     /// Memory and requests in a cluster ten times as large (4 minutes)
@@ -63,6 +65,10 @@ impl Part {
             }
             Self::Drain => lab::sandboxed(async || {
                 let figures = drain::bench::run().await?;
+                report.record(&figures).and(figures.meets_its_targets())
+            }),
+            Self::DrainMemory => lab::sandboxed(async || {
+                let figures = DrainMemory::measure().await?;
                 report.record(&figures).and(figures.meets_its_targets())
             }),
             Self::Footprint => lab::sandboxed(async || {
