@@ -79,6 +79,8 @@ pub struct PodRecord {
     pub successor: Option<SuccessorRecord>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<OwnerRecord>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_be_counted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -40,6 +40,9 @@ pub struct Request {
 }
 
 impl Request {
+    /// The id of a request that a cordon makes.
+    pub const BY_CORDON: &str = "cordon";
+
     /// The annotation outranks a taint, and a taint outranks a cordon.
     pub fn on(node: &NodeView, triggers: &DrainTriggers) -> Option<Self> {
         if let Some(id) = &node.request {
@@ -52,7 +55,7 @@ impl Request {
         let cordoned = triggers.cordon && node.unschedulable && !node.own_cordon;
         let id = taint
             .map(|key| format!("taint:{key}"))
-            .or(cordoned.then(|| "cordon".into()))?;
+            .or(cordoned.then(|| Self::BY_CORDON.into()))?;
         let options = Options {
             force: triggers.force,
             delete_empty_dir_data: triggers.delete_empty_dir_data,

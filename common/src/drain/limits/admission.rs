@@ -172,8 +172,18 @@ impl Admission {
 
     /// The cluster's slots that the caller's moves may use.
     pub fn cluster_slots(&self, context: &Context) -> u32 {
+        if self.leases.ledger.excess_slots(context) > 0 {
+            return 0;
+        }
         let held = self.leases.ledger.safely_held(LeaseKind::Slot, context);
         held.saturating_sub(self.forgotten_slots(context))
+    }
+
+    /// After the cluster's limit was lowered, a slot whose move has ended is not used again.
+    pub fn must_release_slots(&self, context: &Context, load: Load) -> bool {
+        let ledger = &self.leases.ledger;
+        let held = ledger.held(LeaseKind::Slot, &context.node).count() as u32;
+        ledger.excess_slots(context) > 0 && held > self.slots(context, load).held
     }
 
     pub fn forgotten_slots(&self, context: &Context) -> u32 {

@@ -55,6 +55,13 @@ impl Ledger {
         (safe as u32).min(kind.limit(&context.config))
     }
 
+    /// How many slots are held beyond the limit, as they are after that was lowered.
+    pub fn excess_slots(&self, context: &Context) -> u32 {
+        let slots = self.of_kind(LeaseKind::Slot);
+        let live = slots.filter(|it| !it.has_expired(&context.node)).count() as u32;
+        live.saturating_sub(LeaseKind::Slot.limit(&context.config))
+    }
+
     pub fn other_holders(&self, kind: LeaseKind, node: &str) -> Vec<String> {
         let holders = self.of_kind(kind).map(|it| it.view.holder.clone());
         let mut holders: Vec<_> = holders.filter(|holder| holder != node).collect();

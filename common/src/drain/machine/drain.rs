@@ -12,7 +12,7 @@ use crate::drain::api::{CordonChange, DrainPhase, DrainStatus, LeaseKind, NodeVi
 use crate::drain::calls::Context;
 use crate::drain::journal::{Journal, RunRecord};
 use crate::drain::limits::Wanted;
-use crate::drain::moves::{Permission, Replacements};
+use crate::drain::moves::{Moves, Permission, Replacements};
 use crate::drain::protocol::{Action, Event, Notice};
 use crate::time::Uptime;
 
@@ -63,8 +63,10 @@ impl Drain {
             .published()
             .zip(self.resumed.as_ref())
             .is_some_and(|(it, run)| {
-                let is_comparable = it.phase == DrainPhase::Draining && it.keepalive.is_some();
-                is_comparable && it.request == run.request && it.moved > run.moved
+                let is_draining = it.phase == DrainPhase::Draining && it.keepalive.is_some();
+                let is_comparable = is_draining || it.phase.is_final();
+                let is_current = self.node.view.request.as_ref() == Some(&it.request);
+                is_comparable && (is_current || it.request == run.request) && it.moved > run.moved
             });
         self.workload = Workload::resumed(&self.context, journal, is_outdated);
     }
@@ -135,7 +137,10 @@ impl Drain {
         let now = self.context.now();
         let request = Request::on(&self.node.view, &self.context.config.triggers);
         let resumed = self.resumed.take();
-        if self.run.as_ref().map(|run| &run.request) != request.as_ref() {
+        let outcome = self.run.as_ref().and_then(DrainRun::outcome);
+        if self.run.as_ref().map(|run| &run.request) != request.as_ref()
+            || outcome.is_some_and(|it| self.is_cordoned_anew(it))
+        {
             let unfinished = self.run.take().filter(DrainRun::is_active);
             self.publisher = Publisher::new(now);
             self.context.warnings.clear();
@@ -167,15 +172,27 @@ impl Drain {
     fn adopted(&mut self, request: Request, resumed: Option<RunRecord>) -> DrainRun {
         let (node, now) = (&self.node.view, self.context.now());
         let Some(answer) = self.published().filter(|it| it.request == request.id) else {
-            return self.continued(request, resumed);
+            // The cordon comes with a status. Without either, the journal is of an earlier drain.
+            return self.continued(request, resumed.filter(|_| node.unschedulable));
         };
         match answer.phase {
             // A taint has no id that tells whether it was removed and set again meanwhile.
             DrainPhase::Done if !node.unschedulable && node.request.is_none() => {
                 self.continued(request, None)
             }
+            _ if self.is_cordoned_anew(&answer) => self.continued(request, None),
             DrainPhase::Done => {
                 self.context.warnings.clone_from(&answer.warnings);
+                // A journal from before this `Done` has pods that it has already counted.
+                let pending = self.workload.replacements.pending().len() as u32;
+                let has_moves = !self.workload.moves.is_empty();
+                let is_older = resumed.map_or(has_moves || pending > answer.pending, |it| {
+                    it.request != answer.request || it.moved < answer.moved
+                });
+                if is_older {
+                    self.workload.moves = Moves::default();
+                    self.workload.replacements = Replacements::default();
+                }
                 DrainRun::recheck(request, &answer, now)
             }
             DrainPhase::Failed | DrainPhase::Cancelled => {
@@ -189,6 +206,13 @@ impl Drain {
             }
             _ => self.continued(request, resumed),
         }
+    }
+
+    /// A cordon that asked for a drain was lifted, and the present one asks again.
+    fn is_cordoned_anew(&self, answer: &DrainStatus) -> bool {
+        let node = &self.node.view;
+        let is_by_cordon = node.request.is_none() && answer.request == Request::BY_CORDON;
+        is_by_cordon && answer.phase == DrainPhase::Cancelled && node.unschedulable
     }
 
     fn advance_moves(&mut self) {
@@ -281,9 +305,12 @@ impl Drain {
         let (context, workload) = (&mut self.context, &mut self.workload);
         let run = self.run.as_ref().filter(|run| run.is_active());
         let is_moving = (workload.moves.iter()).any(|it| !it.is_stuck() || it.has_open_eviction());
+        let load = workload.moves.load();
+        let may_grow = !workload.admission.must_release_slots(context, load);
+        let demand = run.filter(|_| may_grow).map(|run| run.demand.cluster_slots);
         let wanted = Wanted {
             turn: is_moving || run.is_some_and(|run| !run.wait_for_turn_release(context, workload)),
-            slots: workload.moves.load().moves + run.map_or(0, |run| run.demand.cluster_slots),
+            slots: load.moves + demand.unwrap_or(0),
         };
         if run.is_some_and(|run| run.was_done) {
             workload.admission.count_forgotten_slots();

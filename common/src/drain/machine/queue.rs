@@ -12,7 +12,7 @@ use crate::drain::moves::Moves;
 use crate::drain::plan::{Budgets, Group, Inventory, Originals, Plan};
 use crate::drain::protocol::{Answer, Call};
 use crate::drain::wave::Wave;
-use crate::k8s::{Budget, Pod, Uid, budget_obstacle};
+use crate::k8s::{Budget, Mount, Pod, Uid, budget_obstacle};
 use crate::time::Uptime;
 
 /// Pods that must go together are sent only on a reading of their budgets as fresh as this.
@@ -39,6 +39,8 @@ pub fn waiting<'a>(plan: &'a Plan, inventory: &'a Inventory, moves: &Moves) -> V
 pub struct Demand {
     /// One could go, or has just been let go.
     pub turn: bool,
+    /// One of those is not merely sent again to a budget or a webhook that has refused it.
+    pub is_unblocked: bool,
     /// Moves that lack nothing but a slot of the cluster's.
     pub cluster_slots: u32,
 }
@@ -97,6 +99,11 @@ impl Queue {
         let now = context.now();
         let waiting = waiting(plan, inventory, moves);
         self.open_waves(context, &waiting, moves);
+        // An earlier request may have begun these.
+        let undecided = moves.iter().filter(|it| it.has_open_eviction());
+        for pod in undecided.flat_map(|it| it.pods().filter_map(|pod| inventory.pod(&pod.uid))) {
+            self.originals.handle_eviction(pod, inventory);
+        }
         // The namespace of each eviction whose effect on budgets is open, and if it is of a group.
         let mut open: Vec<(&str, bool)> = (moves.iter().filter(|it| it.has_open_eviction()))
             .flat_map(|it| {
@@ -139,7 +146,9 @@ impl Queue {
                 continue;
             }
             admitted.demand.turn = true;
-            if !has_turn || !self.wait_for_scan(context, &pods) {
+            let is_unblocked = |pod: &&Pod| self.obstacle(pod, &pods, now).is_none();
+            admitted.demand.is_unblocked |= pods.iter().all(is_unblocked);
+            if !has_turn || !self.wait_for_scan(context, group, &pods) {
                 continue;
             }
             if group.takes_slot {
@@ -207,11 +216,12 @@ impl Queue {
             && refused().all(|it| context.wait_until(it.retry_at))
     }
 
-    /// Returns true if no sibling of `pods` can be taken for a replacement later.
-    fn wait_for_scan(&mut self, context: &mut Context, pods: &[&Pod]) -> bool {
-        let is_needed = pods
-            .iter()
-            .any(|pod| self.originals.needs_every_sibling(pod));
+    /// Returns true if no pod that the watch has yet to show can be taken for a replacement of
+    /// `pods` later, or has to go together with them.
+    fn wait_for_scan(&mut self, context: &mut Context, group: &Group, pods: &[&Pod]) -> bool {
+        let is_needed = pods.iter().any(|pod| {
+            self.originals.needs_every_sibling(pod) || (group.takes_slot && may_share_volume(pod))
+        });
         if is_needed && matches!(self.scan, Scan::Unneeded) {
             let mut call = RetryingCall::slow();
             call.try_send(context, || Call::ScanPods);
@@ -235,7 +245,11 @@ impl Queue {
             // Once the budgets allow it, an earlier refusal of theirs no longer counts.
             let is_allowed = reading.is_some_and(|it| it.read_at.is_some());
             let refused = self.refusals.of(&pod.uid)?;
-            let counts = now < refused.retry_at || !(is_allowed && refused.is_by_budget());
+            let has_passed = match refused.is_by_budget() {
+                true => is_allowed,
+                false => !self.refusals.blocks(&pod.uid),
+            };
+            let counts = now < refused.retry_at || !has_passed;
             counts.then(|| refused.refusal.waiting_for.clone())
         })
     }
@@ -265,4 +279,13 @@ impl Queue {
             .flat_map(|(group, pods)| pods.iter().map(|pod| status(group, pods, pod)))
             .collect()
     }
+}
+
+/// A claim from a StatefulSet's template has the name of its one pod.
+fn may_share_volume(pod: &Pod) -> bool {
+    pod.mounts.iter().any(|mount| match mount {
+        Mount::Claim(claim) => !claim.ends_with(&pod.name.name),
+        Mount::Ephemeral(_) => false,
+        Mount::Disk(_) => true,
+    })
 }

@@ -163,7 +163,7 @@ impl Report<'_> {
 
     fn awaited_lease(&self, run: &DrainRun) -> Option<String> {
         let admission = &self.workload.admission;
-        let needs_turn = run.demand.turn || matches!(run.phase, Phase::Waiting { .. });
+        let needs_turn = run.demand.turn || run.is_before_evictions();
         let (what, kind) = if !run.is_planned() {
             return Some("reading the node's pods".into());
         } else if needs_turn && !admission.has_turn(self.context) {

@@ -1,5 +1,6 @@
 //! One request, from its arrival to its outcome.
 
+use std::mem;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -55,9 +56,13 @@ pub struct DrainRun {
     pub request: Request,
     pub phase: Phase,
     created: Uptime,
-    /// When the node first got its turn, and so when the timeout began to run.
+    /// When the timeout began to run: at the node's first turn, plus the time in line since.
     pub started: Option<Uptime>,
+    /// The latest step, if the node gave up its turn and lacks nothing but the next one.
+    in_line_at: Option<Uptime>,
     pub moved: u32,
+    /// It began with the count of an earlier run, whose pods a lagging cache can still show.
+    continues_a_count: bool,
     /// The run only checks an earlier `Done`, until it finds a pod that has to leave.
     pub was_done: bool,
     /// Tells the present cordon from a later one.
@@ -93,7 +98,9 @@ impl DrainRun {
             phase,
             created: now,
             started,
+            in_line_at: None,
             moved: earlier.moved,
+            continues_a_count: earlier.moved > 0,
             was_done,
             cordoned_at: None,
             plan: Plan::default(),
@@ -141,6 +148,10 @@ impl DrainRun {
 
     pub fn is_planned(&self) -> bool {
         self.planned.is_some()
+    }
+
+    pub fn is_before_evictions(&self) -> bool {
+        matches!(self.phase, Phase::Waiting { .. } | Phase::Cordoning)
     }
 
     /// From here on, a schedulable node means that somebody has uncordoned it.
@@ -251,6 +262,7 @@ impl DrainRun {
         if let Some(reason) = self.reason_to_fail(context, inventory) {
             return Some(Outcome::Failed(reason));
         }
+        self.skip_time_in_line(context, workload);
         if let Some(timeout) = self.timeout(context) {
             let since = self
                 .started
@@ -267,6 +279,11 @@ impl DrainRun {
 
     /// Returns whether the plan is up to date.
     fn replan(&mut self, context: &mut Context, inventory: &Inventory, namespace: &str) -> bool {
+        if let Some(cordoned_at) = self.cordoned_at
+            && self.planned != inventory.complete_revision()
+        {
+            self.queue.originals.add_older_than(cordoned_at, inventory);
+        }
         let (Some(revision), Some(options)) = (inventory.complete_revision(), self.options())
         else {
             return false;
@@ -312,6 +329,21 @@ impl DrainRun {
                 || timeout.is_some_and(|timeout| lasted >= timeout.0)
         });
         lasting.map(ToString::to_string)
+    }
+
+    /// The wait for a later turn has no limit either, or other nodes' troubles would fail this one.
+    fn skip_time_in_line(&mut self, context: &Context, workload: &mut Workload) {
+        let (now, admission) = (context.now(), &workload.admission);
+        let is_in_line = (self.demand.is_unblocked || self.is_before_evictions())
+            && !admission.is_named_in_turn(context)
+            && context.failing().next().is_none();
+        let earlier = mem::replace(&mut self.in_line_at, is_in_line.then_some(now));
+        if let (Some(started), Some(earlier)) = (&mut self.started, earlier) {
+            *started += now.since(earlier);
+            if !is_in_line {
+                workload.journal.touch();
+            }
+        }
     }
 
     /// Takes the run through `Waiting` and `Cordoning`.
@@ -408,7 +440,10 @@ impl DrainRun {
             .admit(context, &self.plan, inventory, moves, leave);
         self.demand = admitted.demand;
         for (wave, pods) in admitted.groups {
-            let leaving = |pod| LeavingPod::new(pod, inventory, node.cordoned_at);
+            let leaving = |pod| LeavingPod {
+                may_be_counted: self.continues_a_count,
+                ..LeavingPod::new(pod, inventory, node.cordoned_at)
+            };
             let pods = pods.into_iter().map(leaving).collect();
             moves.push(Move::new(wave, pods, journal.touch()));
         }

@@ -90,6 +90,7 @@ impl Eviction {
             (Some(Ok(Answer::Pods(pods))), _) => self.handle_read(context, inventory, pods),
             (Some(Ok(_)), _) => {
                 context.notify(Notice::Evicted);
+                self.pod.may_be_counted = false;
                 self.begin_stopping(context);
             }
             (Some(Err(error)), Step::Evict) => self.handle_failed_eviction(context, &error),
@@ -189,6 +190,7 @@ impl Eviction {
         let Some(pod) = pods.into_iter().find(|pod| pod.uid == self.pod.uid) else {
             return inventory.remove(&self.pod.uid);
         };
+        self.pod.may_be_counted = false;
         if pod.terminating {
             self.handle_terminating(context, &pod);
         }

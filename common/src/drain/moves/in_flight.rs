@@ -231,7 +231,7 @@ impl Moves {
                 return true;
             }
             changes.ended += 1;
-            (it.pods()).for_each(|pod| replacements.handle_move_end(&pod.uid));
+            (it.pods()).for_each(|pod| replacements.handle_move_end(pod));
             if it.takes_slot() {
                 context.notify(Notice::Moved);
                 changes.feedback.clean_moves +=

@@ -16,6 +16,8 @@ pub struct LeavingPod {
     pub volumes: Vec<(Mount, Volume)>,
     /// `None` if nothing will replace it.
     pub owner: Option<Owner>,
+    /// A lagging cache may be all that shows it, after it has left and been counted.
+    pub may_be_counted: bool,
 }
 
 /// The controller that will replace a pod.
@@ -49,6 +51,7 @@ impl LeavingPod {
                 since: cordoned_at.map_or(pod.created, |at| at.max(pod.created)),
                 was_terminating: pod.terminating,
             }),
+            may_be_counted: false,
         }
     }
 
@@ -72,6 +75,7 @@ impl LeavingPod {
             // After a downgrade, this still makes the volumes keep their slot.
             successor: owner.as_ref().map(|_| SuccessorRecord::SameName),
             owner,
+            may_be_counted: self.may_be_counted,
         }
     }
 }
@@ -97,6 +101,7 @@ impl From<PodRecord> for LeavingPod {
             uid: record.uid,
             volumes: record.volumes,
             owner,
+            may_be_counted: record.may_be_counted,
         }
     }
 }

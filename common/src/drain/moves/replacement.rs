@@ -107,6 +107,11 @@ impl Replacement {
         self.pod()?.node.as_deref()
     }
 
+    /// Somebody else deleted the pod. Only a StatefulSet can take long to replace one.
+    pub fn may_be_scaled_away(&self) -> bool {
+        self.owner.was_terminating && !self.owner.keeps_names
+    }
+
     /// The scheduler has tried, and found no node.
     pub fn is_unschedulable(&self) -> bool {
         (self.pod()).is_some_and(|pod| pod.node.is_none() && pod.unschedulable.is_some())

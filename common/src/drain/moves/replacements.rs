@@ -82,10 +82,12 @@ impl Replacements {
         self.entries.get_mut(pod)
     }
 
-    pub(super) fn handle_move_end(&mut self, pod: &Uid) {
-        match self.entries.get_mut(pod) {
+    pub(super) fn handle_move_end(&mut self, pod: &LeavingPod) {
+        match self.entries.get_mut(&pod.uid) {
+            Some(it) if it.has_left() => {}
+            Some(it) if pod.may_be_counted => it.progress = Progress::Moved,
             Some(it) => it.progress = Progress::Pending,
-            None => self.newly_moved += 1,
+            None => self.newly_moved += u32::from(!pod.may_be_counted),
         }
     }
 
@@ -174,8 +176,11 @@ impl Replacements {
         let interval = poll_interval(now.since(it.polled_since));
         it.read.delay(context, interval.max(spacing));
         let is_live = |pod: &Pod| pod.uid != uid && !pod.terminating;
+        let is_leaving_again = pods.iter().any(|pod| pod.uid != uid && pod.terminating);
         match pods.into_iter().find(is_live) {
             Some(pod) => it.handle_found(pod, now),
+            // The next one cannot be created before this one is gone.
+            None if it.owner.keeps_names && is_leaving_again => it.handle_missing(now, false),
             None if it.owner.keeps_names => return vec![uid],
             None => (it.state, it.is_stale) = (State::Unknown, false),
         }
@@ -190,11 +195,10 @@ impl Replacements {
             if it.node() == Some(&context.node) && has_left {
                 // It has not moved. If it leaves again, it is counted then.
                 (it.state, it.progress) = (State::NotExpected, Progress::Moved);
-            } else if has_left
-                && it.owner.was_terminating
-                && it.has_been_missing_for(TIME_TO_CREATE)
+            } else if has_left && it.may_be_scaled_away() && it.has_been_missing_for(TIME_TO_CREATE)
             {
-                it.state = State::NotExpected;
+                // It has not moved, and is not pending either.
+                (it.state, it.progress) = (State::NotExpected, Progress::Moved);
             } else if self.are_required && it.has_been_missing_for(timeout.0) {
                 it.state = State::GivenUp;
                 context.warn(format!("{}: after {timeout}, {}", it.of.name, it.reason()));
@@ -227,7 +231,7 @@ impl Replacements {
         }
         self.pending_entries().all(|it| match it.state {
             State::Unknown => false,
-            State::Missing(_) if it.owner.was_terminating => false,
+            State::Missing(_) if it.may_be_scaled_away() => false,
             _ => it.is_unschedulable() || context.wait_until(since + TIME_TO_REPLACE),
         })
     }

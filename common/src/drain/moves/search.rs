@@ -147,8 +147,10 @@ impl Search {
             }
             Likeness::Controller => {
                 let owner = pod.controller.as_ref().map(|controller| &controller.uid);
-                // Only the full list shows that no pod has taken its disk.
-                let may_guess = self.is_full || it.own_mounts().next().is_none();
+                // Only the full list shows that no pod has taken its disk, and the first such list
+                // can come before that pod is created.
+                let is_missing = self.is_full && matches!(it.state, State::Missing(_));
+                let may_guess = is_missing || it.own_mounts().next().is_none();
                 is_new && may_guess && owner.is_some() && owner == it.owner.uid.as_ref()
             }
         }

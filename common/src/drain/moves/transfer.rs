@@ -156,7 +156,9 @@ impl Transfer {
 
     /// Goes where the replacement is.
     fn follow(&mut self, context: &Context, replacement: Option<&Replacement>, is_required: bool) {
-        let Some(replacement) = replacement else {
+        // Of these no more news will come: one that was given up, or whose move has ended before.
+        let is_followed = |it: &&Replacement| !it.has_left() && !matches!(it.state, State::GivenUp);
+        let Some(replacement) = replacement.filter(is_followed) else {
             self.step = Step::Over;
             return;
         };
@@ -166,7 +168,7 @@ impl Transfer {
             (_, Some(node)) => Step::Attach { node: node.into() },
             _ => Step::AwaitReplacement {
                 unschedulable: pod.and_then(|pod| pod.unschedulable.clone()),
-                is_required: is_required && !matches!(replacement.state, State::GivenUp),
+                is_required,
             },
         };
         if matches!(step, Step::AwaitReplacement { .. }) {

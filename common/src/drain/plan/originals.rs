@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
+
 use super::inventory::Inventory;
 use crate::drain::journal::RoundRecord;
 use crate::k8s::{Pod, Uid};
@@ -27,6 +29,16 @@ impl Originals {
                 .filter(|other| other.controller == pod.controller);
             round.pods = siblings.map(|sibling| sibling.uid.clone()).collect();
             round.rounds += 1;
+        }
+    }
+
+    /// A pod that is older than the cordon replaces none that was evicted under it.
+    pub fn add_older_than(&mut self, cordoned_at: Timestamp, inventory: &Inventory) {
+        for pod in inventory.pods().filter(|pod| pod.created < cordoned_at) {
+            let controller = pod.controller.as_ref();
+            if let Some(round) = controller.and_then(|it| self.0.get_mut(&it.uid)) {
+                round.pods.insert(pod.uid.clone());
+            }
         }
     }
 

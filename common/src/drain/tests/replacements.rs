@@ -81,7 +81,7 @@ fn a_pod_that_was_scaled_away_is_not_pending() {
     let mut rig = Rig::new(&[&gone]);
     rig.delete(&[&gone]);
     rig.run_until(6.0);
-    assert_eq!((rig.moved, rig.pending().len()), (1, 0));
+    assert_eq!((rig.moved, rig.pending().len()), (0, 0));
 }
 
 #[test]
