@@ -41,6 +41,7 @@ pub fn run(args: Args) -> Result<()> {
         let (name, failed) = match subject {
             Subject::Heartbeat if is_replay => ("heartbeat", replay_heartbeat(first)),
             Subject::Heartbeat => ("heartbeat", heartbeat(first..end)),
+            Subject::Drain if is_replay => ("drain", replay_drain(first)),
             Subject::Drain => ("drain", drain(first..end)),
         };
         replays.extend(failed.map(|seed| format!("cargo xtask sim {name} --seed {seed}")));
@@ -53,7 +54,7 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// Returns the first seed that fails, as the two below do.
+/// Returns the first seed that fails, as those below do.
 fn heartbeat(seeds: Range<u64>) -> Option<u64> {
     let tally = chaos::run(seeds);
     print!("{tally}");
@@ -71,10 +72,17 @@ fn replay_heartbeat(seed: u64) -> Option<u64> {
 }
 
 fn drain(seeds: Range<u64>) -> Option<u64> {
-    let count = seeds.end - seeds.start;
-    let failures: Vec<_> = (seeds.filter_map(|seed| drain::run_seed(seed).err())).collect();
-    println!("{count:>9} drain schedules");
-    println!("{:>9} broken invariants", failures.len());
-    failures.iter().take(20).for_each(|it| println!("{it}"));
-    failures.first().map(|violation| violation.seed)
+    let tally = drain::run_seeds(seeds);
+    print!("{tally}");
+    tally.violations.first().map(|violation| violation.seed)
+}
+
+fn replay_drain(seed: u64) -> Option<u64> {
+    let (log, outcome) = drain::replay(seed);
+    println!("{log}");
+    match &outcome {
+        Ok(()) => println!("0 broken invariants"),
+        Err(violation) => println!("{violation}"),
+    }
+    outcome.is_err().then_some(seed)
 }

@@ -4,32 +4,29 @@
 
 mod api;
 mod cluster;
+mod coverage;
 mod driver;
-#[cfg(test)]
-mod field_cases;
-mod flights;
 mod judge;
 mod scenario;
+mod simulation;
 #[cfg(test)]
 mod tests;
 mod timeline;
 
+use std::collections::BTreeMap;
 use std::fmt;
-use std::time::Duration;
+use std::ops::Range;
 
-use holdfast_common::drain::DrainStatus;
 use holdfast_common::time::{Span, Uptime};
 
-use self::cluster::Cluster;
-use self::driver::{Agent, Step, World};
+use self::api::World;
+use self::coverage::Occurrence;
 pub use self::judge::Invariant;
-use self::judge::{Judge, Trace};
-use self::scenario::{Fault, Scenario};
-use self::timeline::{Happening, Timeline};
+use self::judge::Trace;
+use self::scenario::Scenario;
+use self::simulation::Simulation;
 
-/// These expose a machine that never rests.
-const MOST_STEPS: usize = 1_000_000;
-const LONGEST_RUN: Duration = Duration::from_secs(6 * 3600);
+const MAX_VIOLATIONS_SHOWN: usize = 20;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Violation {
@@ -57,124 +54,93 @@ impl fmt::Display for Violation {
 
 impl std::error::Error for Violation {}
 
+/// What many schedules showed.
+#[derive(Default)]
+pub struct Tally {
+    pub violations: Vec<Violation>,
+    schedules: u64,
+    /// In how many of the schedules that broke no invariant.
+    occurred: BTreeMap<Occurrence, u64>,
+}
+
+impl Tally {
+    fn count(&self, occurrence: Occurrence) -> u64 {
+        self.occurred.get(&occurrence).copied().unwrap_or(0)
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{:>9} drain schedules", self.schedules)?;
+        for &occurrence in Occurrence::ALL {
+            writeln!(
+                f,
+                "{:>9}   in which {}",
+                self.count(occurrence),
+                occurrence.describe()
+            )?;
+        }
+        writeln!(f, "{:>9} broken invariants", self.violations.len())?;
+        let mut shown = self.violations.iter().take(MAX_VIOLATIONS_SHOWN);
+        shown.try_for_each(|violation| writeln!(f, "{violation}"))
+    }
+}
+
 /// Runs the scenario of this seed until every agent has answered and come to rest.
 pub fn run_seed(seed: u64) -> Result<(), Violation> {
     run(&Scenario::random(seed)).map(drop)
 }
 
-struct Simulation<'a> {
-    world: World<'a>,
-    agents: Vec<Agent>,
+pub fn run_seeds(seeds: Range<u64>) -> Tally {
+    let mut tally = Tally::default();
+    for seed in seeds {
+        tally.schedules += 1;
+        match run(&Scenario::random(seed)) {
+            Ok(trace) => (trace.occurred.into_iter())
+                .for_each(|it| *tally.occurred.entry(it).or_default() += 1),
+            Err(violation) => tally.violations.push(violation),
+        }
+    }
+    tally
+}
+
+/// Like [`run_seed`], and returns a log of each call and change, followed by the scenario.
+pub fn replay(seed: u64) -> (String, Result<(), Violation>) {
+    let scenario = Scenario::random(seed);
+    let mut simulation = Simulation::new(&scenario);
+    simulation.world.time.log = Some(Vec::new());
+    simulation.run();
+    let log = simulation.world.time.log.take().unwrap_or_default();
+    (
+        format!("{}\n{scenario:?}", log.join("\n")),
+        outcome(simulation.world).map(drop),
+    )
 }
 
 fn run(scenario: &Scenario) -> Result<Trace, Violation> {
     let mut simulation = Simulation::new(scenario);
-    let mut steps = 0..MOST_STEPS;
-    while simulation.world.judge.broken.is_none() && !simulation.is_over() {
-        let World {
-            time,
-            judge,
-            cluster,
-        } = &mut simulation.world;
-        match time.advance() {
-            Some(next) if steps.next().is_some() && time.now < Uptime::ZERO + LONGEST_RUN => {
-                simulation.take(next)
-            }
-            _ => judge.require(Invariant::Ends, false, || {
-                format!("the nodes are left as {:?}", cluster.nodes)
-            }),
-        }
-    }
-    let World { judge, time, .. } = simulation.world;
-    match judge.broken {
-        None => Ok(judge.trace),
+    simulation.run();
+    outcome(simulation.world)
+}
+
+fn outcome(
+    World {
+        cluster,
+        judge,
+        time,
+    }: World,
+) -> Result<Trace, Violation> {
+    match judge.verdict.0 {
+        None => Ok(Trace {
+            nodes: cluster.nodes.into_iter().map(|node| node.view).collect(),
+            occurred: time.occurred,
+            ..judge.trace
+        }),
         Some((invariant, detail)) => Err(Violation {
-            seed: scenario.seed,
+            seed: cluster.scenario.seed,
             at: time.now,
             invariant,
             detail,
         }),
-    }
-}
-
-impl<'a> Simulation<'a> {
-    fn new(scenario: &'a Scenario) -> Self {
-        let mut time = Timeline::new(scenario.seed);
-        for window in &scenario.faults {
-            time.at(window.from, Happening::FaultBegins(window.fault));
-            time.at(window.until, Happening::FaultEnds(window.fault));
-        }
-        let mut simulation = Self {
-            world: World {
-                cluster: Cluster::new(scenario),
-                judge: Judge::default(),
-                time,
-            },
-            agents: (0..scenario.nodes).map(Agent::new).collect(),
-        };
-        for node in 0..scenario.nodes {
-            simulation.request(node);
-            simulation.world.time.at(
-                Uptime::ZERO,
-                Happening::Agent {
-                    node,
-                    step: Step::Start,
-                },
-            );
-        }
-        simulation
-    }
-
-    fn request(&mut self, node: usize) {
-        let request = self.world.cluster.next_number().to_string();
-        self.world
-            .cluster
-            .change_node(node, |view| view.request = Some(request));
-    }
-
-    fn take(&mut self, happening: Happening) {
-        let world = &mut self.world;
-        let (revision, now) = (world.cluster.revision, world.time.now);
-        match happening {
-            Happening::Cluster(step) => {
-                world.judge.flights.follow(&world.cluster, now);
-                world.cluster.take(step, &mut world.time);
-                world.judge.flights.follow(&world.cluster, now);
-            }
-            Happening::Agent { node, step } => self.agents[node].take(step, world),
-            Happening::FaultBegins(Fault::Crash { node, loses_store }) => {
-                self.agents[node].crash(loses_store, world)
-            }
-            Happening::FaultEnds(Fault::Crash { node, .. }) => {
-                self.agents[node].take(Step::Start, world)
-            }
-            Happening::FaultBegins(Fault::Cancel { node }) => {
-                world.judge.request_ended(world.cluster.scenario, node, now);
-                world.cluster.change_node(node, |view| view.request = None);
-            }
-            Happening::FaultEnds(Fault::Cancel { node } | Fault::Rerun { node }) => {
-                self.request(node)
-            }
-            Happening::FaultBegins(_) | Happening::FaultEnds(_) => {}
-        }
-        let World { cluster, time, .. } = &mut self.world;
-        if cluster.revision != revision {
-            self.agents.iter_mut().for_each(|agent| agent.nudge(time));
-        }
-    }
-
-    fn is_over(&self) -> bool {
-        let World { cluster, time, .. } = &self.world;
-        let is_answered = |node: usize| {
-            let view = &cluster.nodes[node];
-            let status = view
-                .status
-                .as_deref()
-                .and_then(DrainStatus::from_annotation);
-            status.is_some_and(|it| it.phase.is_final() && Some(it.request) == view.request)
-        };
-        self.agents.iter().all(Agent::is_idle)
-            && time.now >= cluster.scenario.calm()
-            && (0..self.agents.len()).all(is_answered)
     }
 }

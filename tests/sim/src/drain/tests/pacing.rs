@@ -1,67 +1,12 @@
-//! Failures that operators have reported. Every run is held to all invariants as well.
+//! How fast pods leave when the cloud or the API server pushes back.
 
 use std::time::Duration;
 
-use holdfast_common::config::DrainConfig;
 use holdfast_common::drain::{CloudErrorClass, DrainPhase, DrainStatus, Notice, RefusalKind};
-use holdfast_common::time::{Span, Uptime};
 
-use super::judge::Trace;
-use super::run;
-use super::scenario::{App, Fault, Operation, Quirk, Scenario, THROTTLED};
-
-const SECOND: Duration = Duration::from_secs(1);
-
-fn app(name: &str, pods: usize, quirk: Option<Quirk>) -> App {
-    App {
-        name: name.into(),
-        homes: vec![0; pods],
-        quirk,
-        ..App::default()
-    }
-}
-
-fn scenario(limit: u32, apps: Vec<App>) -> Scenario {
-    Scenario {
-        seed: 0,
-        config: DrainConfig {
-            parallel_eviction_limit: limit.try_into().unwrap(),
-            timeout: Span::from_secs(600),
-            ..DrainConfig::default()
-        },
-        nodes: 1,
-        apps,
-        quota: usize::MAX,
-        detach_takes: 2 * SECOND,
-        attach_takes: 2 * SECOND,
-        faults: Vec::new(),
-        sabotage: None,
-    }
-}
-
-fn seconds(time: Uptime) -> u64 {
-    time.since(Uptime::ZERO).as_secs()
-}
-
-impl Trace {
-    fn outcome(&self) -> &DrainStatus {
-        &self.answers.last().unwrap().2
-    }
-
-    fn count(&self, wanted: &Notice) -> usize {
-        self.notices
-            .iter()
-            .filter(|(.., notice)| notice == wanted)
-            .count()
-    }
-
-    fn eviction_seconds(&self) -> Vec<u64> {
-        self.evictions
-            .iter()
-            .map(|(_, at, _)| seconds(*at))
-            .collect()
-    }
-}
+use super::fixtures::{SECOND, app, scenario};
+use crate::drain::run;
+use crate::drain::scenario::{App, Fault, Operation, Quirk, Scenario, THROTTLED};
 
 #[test]
 fn only_the_attachments_end_means_detached() {
@@ -70,7 +15,7 @@ fn only_the_attachments_end_means_detached() {
         ..scenario(4, vec![app("db", 40, None)])
     };
     let trace = run(&scenario).unwrap();
-    assert_eq!((trace.most_in_flight, trace.outcome().moved), (4, 40));
+    assert_eq!((trace.max_in_flight, trace.outcome().moved), (4, 40));
 }
 
 #[test]
@@ -124,7 +69,7 @@ fn a_throttled_detach_lowers_the_slots_and_a_stuck_one_is_named() {
     assert!(trace.count(&Notice::CloudError(CloudErrorClass::Throttled)) <= 29);
     let outcome = trace.outcome();
     assert_eq!((outcome.phase, outcome.moved), (DrainPhase::Failed, 39));
-    let named = "shop/a-stuck-0: after 2m, still waiting for volume a-stuck-disk0 to detach";
+    let named = "shop/a-stuck-0: after 2m, still waiting for volume disk-a-stuck-0 to detach";
     assert!(outcome.warnings[0].starts_with(named), "{outcome}");
 }
 
@@ -141,7 +86,7 @@ fn a_throttled_destination_slows_all_three_nodes() {
         attach_fails("not permitted due to backoff condition", 10),
     ];
     let trace = run(&Scenario {
-        nodes: 3,
+        requests: vec![Duration::ZERO; 3],
         faults,
         ..scenario(4, vec![db])
     })
@@ -167,7 +112,7 @@ fn one_nodes_throttling_slows_another_that_saw_none() {
     };
     let apps = vec![app("stuck", 1, Some(Quirk::NeverDetaches)), elsewhere];
     let trace = run(&Scenario {
-        nodes: 2,
+        requests: vec![Duration::ZERO; 2],
         ..scenario(4, apps)
     })
     .unwrap();
@@ -220,12 +165,11 @@ fn three_refusals_give_three_reasons_and_none_is_the_clouds() {
         let mut messages = trace.answers.iter().map(|(.., answer)| &answer.message);
         assert!(messages.any(|message| message.contains(reason)), "{reason}");
     }
-    // A pod that a budget holds back is not tried again while that budget stays as it is.
-    assert_eq!(trace.count(&Notice::Refused(RefusalKind::Budget)), 1);
-    assert_eq!(
-        trace.count(&Notice::Refused(RefusalKind::OverlappingBudgets)),
-        1
-    );
+    // It is sent again after 5 s, doubling to a minute, for the ten minutes of the drain.
+    for kind in [RefusalKind::Budget, RefusalKind::OverlappingBudgets] {
+        let refusals = trace.count(&Notice::Refused(kind));
+        assert!((10..=18).contains(&refusals), "{kind:?}: {refusals}");
+    }
     assert!(
         trace
             .answers

@@ -1,0 +1,118 @@
+//! What a run is made of: workloads, a cloud, and a schedule of faults.
+
+mod app;
+mod fault;
+mod random;
+
+use std::time::Duration;
+
+use holdfast_common::config::DrainConfig;
+use holdfast_common::drain::Options;
+
+pub use self::app::{App, Kind, Quirk, Storage};
+pub use self::fault::{FOREVER, Fault, Operation, PERMANENT, Reload, Store, THROTTLED, Window};
+
+pub const TRIGGER_TAINT: &str = "example.com/retire";
+
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub seed: u64,
+    /// The settings at the start.
+    pub config: DrainConfig,
+    pub trigger: Trigger,
+    /// Those of every request by annotation.
+    pub options: Options,
+    /// When each node is asked to drain. One more node is spare.
+    pub requests: Vec<Duration>,
+    pub apps: Vec<App>,
+    /// The cloud runs this many operations at once.
+    pub quota: usize,
+    pub detach_takes: Duration,
+    pub attach_takes: Duration,
+    pub faults: Vec<Window>,
+    /// Their times count from the first `Done` of node 0.
+    pub faults_after_done: Vec<Window>,
+    pub sabotage: Option<Sabotage>,
+}
+
+/// How drains are asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trigger {
+    Annotation,
+    Taint,
+    Cordon,
+}
+
+/// Breaks a rule from outside the state machine, to show that the judge notices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(test), expect(dead_code, reason = "only tests sabotage a run"))]
+pub enum Sabotage {
+    RaiseNodeLimit,
+    RaiseClusterLimit,
+    RaiseTurns,
+    RaiseSlotTimeout,
+    IgnoreReloads,
+    /// An attachment reads as gone once its deletion is asked for, as `volumesAttached` does.
+    DetachLooksFinished,
+    EvictByNameAlone,
+    DeleteInsteadOfEvicting,
+    HideBudgets,
+    NeverWake,
+    /// Every eviction on the last node is denied, whatever holds up the others.
+    DenyLastNode,
+    BlankMessages,
+    /// A failure names another node's pods and volumes instead of its own.
+    BlameOthers,
+    HideCordonTime,
+    HideForeignCordon,
+    HideWaiters,
+    /// A blocked node's turn is renewed whenever it tries to release it.
+    KeepBlockedTurns,
+    FailInsteadOfCancelling,
+    PendingLooksScheduled,
+    UnreadyLooksReady,
+    /// Scans of the pods come from the lagging cache, and the cordon has no time.
+    ScanTheCache,
+}
+
+impl Scenario {
+    /// How many nodes drain.
+    pub fn nodes(&self) -> usize {
+        self.requests.len()
+    }
+
+    pub fn suffers(&self, sabotage: Sabotage) -> bool {
+        self.sabotage == Some(sabotage)
+    }
+
+    /// The time that all pods take to move, one after the other, if no fault delays them.
+    pub fn serial_time(&self) -> Duration {
+        let lacks_room = self.faults.iter().any(|it| it.fault == Fault::NoRoom);
+        let of_app = |app: &App| {
+            let mut each = app.stop_takes + app.start_takes + Duration::from_secs(2);
+            if app.storage != Storage::None {
+                each += self.detach_takes + self.attach_takes;
+            }
+            if lacks_room || app.quirk.is_some() || app.kind == Kind::OrderedStatefulSet {
+                each += self.config.reattach_timeout.0;
+            }
+            each * app.homes.len().max(1) as u32
+        };
+        self.apps.iter().map(of_app).sum()
+    }
+
+    /// What an agent gets of the settings in force.
+    pub fn agents_config(&self, in_force: &DrainConfig) -> DrainConfig {
+        let mut config = in_force.clone();
+        let raise = |limit: &mut std::num::NonZeroU32| *limit = limit.saturating_add(1);
+        match self.sabotage {
+            Some(Sabotage::RaiseNodeLimit) => raise(&mut config.parallel_eviction_limit),
+            Some(Sabotage::RaiseClusterLimit) => raise(&mut config.cluster_eviction_limit),
+            Some(Sabotage::RaiseTurns) => raise(&mut config.max_draining_nodes),
+            Some(Sabotage::RaiseSlotTimeout) => config.slot_timeout.0 *= 10,
+            Some(Sabotage::IgnoreReloads) => config = self.config.clone(),
+            _ => {}
+        }
+        config
+    }
+}
