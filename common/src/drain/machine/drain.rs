@@ -351,7 +351,9 @@ impl Drain {
             (Some(run), Some(text)) => WantedNode {
                 cordon: run.wanted_cordon(),
                 status: Some(text),
-                withdraw_request: run.reported_phase() == DrainPhase::Cancelled,
+                // While the drain is switched off, the run does not follow a new request.
+                withdraw_request: run.reported_phase() == DrainPhase::Cancelled
+                    && self.node.view.request.as_ref() == Some(&run.request.id),
             },
         };
         self.node.reconcile(&mut self.context, wanted);

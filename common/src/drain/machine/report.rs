@@ -106,9 +106,13 @@ impl Report<'_> {
         pods
     }
 
-    /// What holds the drain up: whoever has a resource, never those who queue for it.
+    /// What holds the drain up: whoever has a resource, or else those who queue for it.
     pub fn blockers(&self) -> String {
-        self.message(&self.pods(), |pod| pod.phase != PodPhase::Queued)
+        let (pods, admission) = (self.pods(), &self.workload.admission);
+        let is_active = |pod: &PodStatus| pod.phase != PodPhase::Queued;
+        let holders = admission.other_holders(self.context, LeaseKind::Slot);
+        let is_free = holders.is_empty() && !pods.iter().any(is_active);
+        self.message(&pods, |pod| is_free || is_active(pod))
     }
 
     /// Spells out what the `detailed` pods wait for, and only names other holders of slots.

@@ -105,8 +105,10 @@ impl Search {
             }
         }
         pods.retain(|pod| !taken.contains(&pod.uid));
-        // Siblings cannot be told apart, so the one that is worst off is picked first.
+        // Siblings cannot be told apart, so the one that is worst off is picked first, and
+        // for a pod that has yet to be counted.
         pods.sort_by_key(|pod| (pod.node.is_some(), Reverse(pod.created), pod.lifecycle));
+        open.sort_by_key(|it| it.progress == Progress::Moved);
         for likeness in [Likeness::Name, Likeness::Mount, Likeness::Controller] {
             open.retain_mut(|it| {
                 let is_it = |pod: &Pod| self.is_like(it, pod, likeness, &context.node);
@@ -139,18 +141,19 @@ impl Search {
     fn is_like(&self, it: &Replacement, pod: &Pod, likeness: Likeness, node: &str) -> bool {
         let is_new = it.owner.since <= pod.created;
         let is_here = pod.node.as_deref() == Some(node);
+        // The first full list can come before the right pod is created.
+        let is_missing = self.is_full && matches!(it.state, State::Missing(_));
         match likeness {
             Likeness::Name => is_new && pod.name == it.of.name,
             Likeness::Mount => {
                 let mounts_it = it.own_mounts().any(|mount| pod.mounts.contains(mount));
-                mounts_it && !pod.is_finished() && (is_new || !is_here)
+                mounts_it && !pod.is_finished() && (is_new || (is_missing && !is_here))
             }
             Likeness::Controller => {
                 let owner = pod.controller.as_ref().map(|controller| &controller.uid);
-                // Only the full list shows that no pod has taken its disk, and the first such list
-                // can come before that pod is created.
-                let is_missing = self.is_full && matches!(it.state, State::Missing(_));
-                let may_guess = is_missing || it.own_mounts().next().is_none();
+                // Only the full list shows that no pod has taken its disk, or that none is newer.
+                let is_likely = pod.node.is_none() || it.own_since < pod.created;
+                let may_guess = is_missing || (is_likely && it.own_mounts().next().is_none());
                 is_new && may_guess && owner.is_some() && owner == it.owner.uid.as_ref()
             }
         }
