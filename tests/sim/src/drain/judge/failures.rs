@@ -1,5 +1,7 @@
 //! A drain may fail only for a cause on that very node, and its message has to name it.
 
+use std::time::Duration;
+
 use holdfast_common::drain::{DrainPhase, DrainStatus, LeaseKind, Notice};
 
 use super::obstacles::{Obstacle, obstacles};
@@ -8,6 +10,9 @@ use crate::drain::cluster::{Cluster, node_name};
 use crate::drain::coverage::Occurrence;
 use crate::drain::scenario::Kind;
 use crate::drain::timeline::Timeline;
+
+/// A budget holds pods back for a moment in every healthy drain.
+const LASTING: Duration = Duration::from_secs(60);
 
 impl Judge {
     pub(super) fn obstacles(
@@ -26,12 +31,23 @@ impl Judge {
 
     pub(super) fn follow_obstacles(&mut self, cluster: &Cluster, node: usize, time: &Timeline) {
         let phase = cluster.nodes[node].phase(cluster.scenario.trigger);
-        if matches!(phase, Some(DrainPhase::Draining | DrainPhase::Verifying)) {
-            let found = self.obstacles(cluster, node, time);
-            if !found.is_empty() {
-                self.records[node].last_obstacles = Some((time.now, found));
+        let found = match phase {
+            Some(DrainPhase::Draining | DrainPhase::Verifying) => {
+                self.obstacles(cluster, node, time)
             }
+            _ => Vec::new(),
+        };
+        let (record, now) = (&mut self.records[node], time.now);
+        for obstacle in found {
+            record.obstacles.entry(obstacle).or_insert((now, now)).1 = now;
         }
+        record.obstacles.retain(|_, &mut (first, last)| {
+            if last < now && last.since(first) >= LASTING {
+                record.last_cleared = Some(last);
+            }
+            // An agent may still name one that has only just gone.
+            now < last + TIME_TO_LEARN
+        });
     }
 
     pub(super) fn check_failure(
@@ -70,17 +86,18 @@ impl Judge {
 
     fn check_timeout(&mut self, cluster: &Cluster, node: usize, message: &str, time: &Timeline) {
         let mut blockers = self.obstacles(cluster, node, time);
-        let (went_away, former) = self.records[node].last_obstacles.clone().unzip();
-        let went_within = |span| went_away.is_some_and(|at| time.now < at + span);
-        let is_clear = blockers.is_empty();
-        blockers.extend(
-            former
-                .filter(|_| went_within(TIME_TO_LEARN))
-                .unwrap_or_default(),
-        );
+        let record = &self.records[node];
+        let has_just_cleared = (record.obstacles.iter())
+            .any(|(name, (first, last))| last.since(*first) >= LASTING && !blockers.contains(name));
+        blockers.extend(record.obstacles.keys().cloned());
         // An obstacle that went away too late for the pods to move is a cause too. Then the
         // message can only name what is still on its way.
-        if is_clear && went_within(cluster.scenario.serial_time()) {
+        let pods_need = cluster.scenario.serial_time();
+        if has_just_cleared
+            || record
+                .last_cleared
+                .is_some_and(|at| time.now < at + pods_need)
+        {
             let pods = cluster.all_pods().filter(|it| it.node == Some(node));
             blockers.extend(pods.map(|it| it.pod.name.to_string()));
             let others = cluster

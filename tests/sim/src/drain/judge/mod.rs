@@ -8,7 +8,7 @@ mod obstacles;
 mod turns;
 mod verdict;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use holdfast_common::config::DrainConfig;
@@ -69,7 +69,10 @@ struct NodeRecord {
     /// Set by another party's uncordon: whether the drain was `Done` then.
     uncordoned_when_done: Option<bool>,
     done_false_since: Option<Uptime>,
-    last_obstacles: Option<(Uptime, Vec<Obstacle>)>,
+    /// Each with when it was first and last seen without a break.
+    obstacles: BTreeMap<Obstacle, (Uptime, Uptime)>,
+    /// When an obstacle last went away that had lasted.
+    last_cleared: Option<Uptime>,
     waiting_since: Option<Uptime>,
     /// When it last had a turn, or no use for one.
     last_out_of_line: Uptime,
@@ -244,7 +247,14 @@ impl Judge {
 
     pub fn withdrawing(&mut self, node: usize) {
         let record = &self.records[node];
-        let was_given_back = record.is_done && record.uncordoned_when_done.is_some();
+        // Without a journal, the first check for `Done` looks the same as a later one.
+        let mut phases = (self.trace.answers.iter())
+            .filter(|(by, ..)| *by == node)
+            .map(|(.., it)| it.phase);
+        let may_be_done = record.has_lost_journal
+            && phases.rfind(|it| *it != DrainPhase::Cancelled) == Some(DrainPhase::Verifying);
+        let was_given_back =
+            (record.is_done || may_be_done) && record.uncordoned_when_done.is_some();
         self.verdict.require(Invariant::Ends, was_given_back, || {
             format!("node{node} withdrew a request without an uncordon after Done")
         });

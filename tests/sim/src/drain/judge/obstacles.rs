@@ -11,15 +11,16 @@ pub type Obstacle = String;
 
 /// `requires` tells whether the node's drain waits for Ready replacements.
 pub fn obstacles(cluster: &Cluster, node: usize, requires: bool, time: &Timeline) -> Vec<Obstacle> {
-    let leaving = || cluster.on_node(node).filter(|it| cluster.must_leave(it));
-    let held = leaving().filter(|it| is_held(cluster, it, node, time));
+    let leaving = cluster.on_node(node).filter(|it| cluster.must_leave(it));
+    let held = leaving.filter(|it| is_held(cluster, it, node, time));
     let mut found: Vec<_> = held.map(|it| it.pod.name.to_string()).collect();
     let volumes = &cluster.volumes;
     found.extend(stuck_volumes(cluster, node).map(|it| volumes.disks[it].volume.to_string()));
     if requires {
         found.extend(lacking_replacement(cluster, node).map(|it| it.pod.name.to_string()));
     }
-    if leaving().any(|it| it.volume.is_some() && !it.pod.terminating) {
+    let needs_slot = |it: &PodState| it.volume.is_some() && !it.pod.terminating;
+    if (cluster.on_node(node)).any(|it| needs_slot(it) && !cluster.app(it).stays()) {
         found.extend(
             holders_of_all_slots(cluster, node, time)
                 .into_iter()
@@ -41,11 +42,12 @@ fn is_held(cluster: &Cluster, pod: &PodState, node: usize, time: &Timeline) -> b
         Some(Quirk::Returns) if pod.ignored_cordon.is_some() => true,
         // Evicting it again is the drain's to do.
         Some(Quirk::Operated) => false,
-        // So is moving the disks, other than those of pods that stay.
+        // So is moving the disks, unless one is stuck or belongs to a pod that stays.
         Some(Quirk::ServesDisks) => {
+            let mut users = cluster.on_node(node).filter(|it| it.volume.is_some());
             is_refused
-                && (cluster.on_node(node))
-                    .any(|it| it.volume.is_some() && keeps_coming_back(cluster, it))
+                && (users.any(|it| keeps_coming_back(cluster, it))
+                    || stuck_volumes(cluster, node).next().is_some())
         }
         _ => is_refused,
     }
@@ -89,10 +91,18 @@ fn holders_of_all_slots(cluster: &Cluster, node: usize, time: &Timeline) -> Vec<
         let requires =
             cluster.config.require_replacements || cluster.scenario.options.require_replacements;
         let unplaced = lacking_replacement(cluster, holder).filter(|_| requires);
-        let pods = cluster.on_node(holder).filter(never_stops).chain(unplaced);
-        slots.min(
-            pods.filter(|it| it.volume.is_some()).count() + stuck_volumes(cluster, holder).count(),
-        )
+        // Each pod of a ReadWriteMany volume has a slot of its own, and can be awaiting its detach.
+        let left_stuck = |it: &&PodState| {
+            it.node == Some(holder)
+                && stuck_volumes(cluster, holder).any(|volume| it.volume == Some(volume))
+        };
+        let detaching = cluster.all_pods().filter(left_stuck);
+        let pods = cluster
+            .on_node(holder)
+            .filter(never_stops)
+            .chain(unplaced)
+            .chain(detaching);
+        slots.min(pods.filter(|it| it.volume.is_some()).count())
     };
     let others = (0..cluster.scenario.nodes()).filter(|other| *other != node);
     let holders: Vec<_> = others

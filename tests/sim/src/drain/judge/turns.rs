@@ -121,7 +121,12 @@ impl Judge {
         time: &Timeline,
     ) {
         let (now, config) = (time.now, &cluster.config);
-        let is_silent = |lease: &Lease| self.responsive_since(lease.holder, time).is_none();
+        let is_silent = |lease: &Lease| {
+            let holder = &self.records[lease.holder];
+            let is_forgotten =
+                holder.has_lost_journal && Some(lease.written) < holder.running_since;
+            is_forgotten || self.responsive_since(lease.holder, time).is_none()
+        };
         // A waiter cannot know that a Lease is silent before it has watched it for `slotTimeout`.
         let watched = first.is_some_and(|(since, _)| since + config.slot_timeout.0 <= now);
         let silent_waiters = cluster
@@ -151,10 +156,11 @@ impl Judge {
         another_waits: bool,
         time: &Timeline,
     ) {
+        let phase = cluster.nodes[node].phase(cluster.scenario.trigger);
         let is_in_the_way = another_waits
             && cluster.held_by(node, LeaseKind::Turn) > 0
             && self.responsive_since(node, time).is_some()
-            && cluster.nodes[node].phase(cluster.scenario.trigger) == Some(DrainPhase::Draining)
+            && matches!(phase, Some(DrainPhase::Draining | DrainPhase::Verifying))
             && !lacks_cluster_slots(cluster, node)
             && !(self.records[node].requires_since.is_some() && lacks_room(cluster, node))
             && !self.obstacles(cluster, node, time).is_empty();

@@ -4,7 +4,7 @@
 pub enum Invariant {
     NodeLimit,
     ClusterLimit,
-    /// No turn is taken beyond the limit, and no pod is evicted without one.
+    /// No more nodes move volumes than the limit allows, and none evicts without a turn.
     DrainingNodes,
     NoEarlyDone,
     NoReplacementEvicted,

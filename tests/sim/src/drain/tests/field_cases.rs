@@ -1,93 +1,14 @@
 //! Failures that were seen on real clusters, or traced in the code.
 
-use std::time::Duration;
+use holdfast_common::drain::{DrainPhase, Notice};
 
-use holdfast_common::drain::{DrainPhase, Notice, Options};
-
-use super::fixtures::{SECOND, app, scenario, seconds};
-use crate::drain::judge::Trace;
+use super::fixtures::{
+    NOW, SECOND, app, crash, diskless, on, requiring_replacements, scenario, seconds, uncordon,
+};
 use crate::drain::run;
 use crate::drain::scenario::{
-    App, FOREVER, Fault, Kind, Quirk, Scenario, Storage, Store, TRIGGER_TAINT, Trigger,
+    App, FOREVER, Fault, Kind, Quirk, Scenario, Store, TRIGGER_TAINT, Trigger,
 };
-
-const NOW: Duration = Duration::ZERO;
-
-fn diskless(name: &str, pods: usize, quirk: Option<Quirk>) -> App {
-    App {
-        storage: Storage::None,
-        ..app(name, pods, quirk)
-    }
-}
-
-fn on(node: usize, app: App) -> App {
-    App {
-        homes: vec![node; app.homes.len()],
-        ..app
-    }
-}
-
-fn crash(store: Store) -> Fault {
-    Fault::Crash {
-        node: 0,
-        store,
-        reboots: false,
-    }
-}
-
-fn uncordon(cordons_again: bool) -> Fault {
-    Fault::Uncordon {
-        node: 0,
-        cordons_again,
-    }
-}
-
-fn requiring_replacements(scenario: Scenario) -> Scenario {
-    let options = Options {
-        require_replacements: true,
-        ..Options::default()
-    };
-    Scenario {
-        options,
-        ..scenario
-    }
-}
-
-impl Trace {
-    /// The second at which the node first said `Done`.
-    fn done_at(&self, node: usize) -> u64 {
-        let mut answers = self.answers.iter();
-        let done = answers.find(|(by, _, it)| *by == node && it.phase == DrainPhase::Done);
-        seconds(
-            done.unwrap_or_else(|| panic!("node{node} is never Done: {}", self.outcome()))
-                .1,
-        )
-    }
-
-    fn evicted(&self) -> Vec<&str> {
-        self.evictions
-            .iter()
-            .map(|(.., name)| name.as_str())
-            .collect()
-    }
-
-    /// The second at which the node first said that it is blocked, with `cause` in its message.
-    fn blocked_at(&self, node: usize, cause: &str) -> u64 {
-        let mut answers = self.answers.iter();
-        let found =
-            answers.find(|(by, _, it)| *by == node && it.blocked && it.message.contains(cause));
-        seconds(
-            found
-                .unwrap_or_else(|| panic!("node{node} is never blocked by {cause}"))
-                .1,
-        )
-    }
-
-    fn has_warned_of(&self, cause: &str) -> bool {
-        (self.notices.iter())
-            .any(|(.., it)| matches!(it, Notice::Warning(text) if text.contains(cause)))
-    }
-}
 
 #[test]
 fn a_404_that_is_not_about_the_pod_does_not_mean_gone() {

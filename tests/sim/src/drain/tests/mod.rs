@@ -1,3 +1,4 @@
+mod combinations;
 mod field_cases;
 mod fixtures;
 mod invariants;
