@@ -86,7 +86,7 @@ impl<'a> Pool<'a> {
         Ok(pool)
     }
 
-    /// As [`Pool::start`], but no agent has any rights in it. That starts faster.
+    /// As [`Pool::start`], without rights for agents in its own namespace. That starts faster.
     pub async fn without_holdfast(
         lab: &'a Lab,
         name: &str,

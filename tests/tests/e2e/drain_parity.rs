@@ -9,13 +9,15 @@ use futures::future::LocalBoxFuture;
 use futures::{StreamExt, stream};
 use holdfast_common::config::DrainConfig;
 use holdfast_common::time::Span;
-use holdfast_tests::drain::{Pool, Record, Storage, Workload, start_lab};
+use holdfast_tests::agent::{Agent, HOLDFAST};
+use holdfast_tests::drain::{Pool, Record, Storage, Workload, grant_rights_in, start_lab};
 use holdfast_tests::lab::{self, Lab, wait_until};
 use holdfast_tests::programs::{Kubernetes, Program};
 use holdfast_tests::says;
 use kube::api::Patch;
 use serde_json::json;
 
+/// The default of `maxDrainingNodes`.
 const CASES_AT_ONCE: usize = 5;
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -224,8 +226,10 @@ impl Case {
     }
 
     async fn with_holdfast(&self, lab: &Lab) -> Result<Duration> {
-        let pool = Pool::start(lab, &format!("holdfast-{}", self.name), &self.workloads).await?;
-        pool.start_agent(self.config.clone()).await?;
+        let name = format!("holdfast-{}", self.name);
+        let pool = Pool::without_holdfast(lab, &name, &self.workloads).await?;
+        let config = Pool::config(self.config.clone());
+        Agent::start(lab, pool.node(), lab.server(0).address(), config).await?;
         let command = pool.drain_command(&[pool.node(), "--timeout=120s"])?;
         let (took, output) = self.run(&pool, command).await?;
         let pods = self.workloads.iter().map(Workload::replicas).sum::<usize>() - self.staying;
@@ -260,6 +264,8 @@ impl Case {
 fn holdfast_empties_each_node_that_kubectl_empties() -> Result<()> {
     lab::sandboxed(async || {
         let lab = start_lab(&[]).await?;
+        // The agents share one grant: each set of policies costs the API servers seconds.
+        grant_rights_in(&lab, HOLDFAST).await?;
         let mut cases = cases();
         // This is kubectl's behaviour from 1.34 on.
         if Kubernetes::selected()?.version().starts_with("1.33") {

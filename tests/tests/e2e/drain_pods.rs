@@ -242,7 +242,10 @@ async fn blocked_pods_hold_no_slot(lab: &Lab) -> Result<()> {
     let agent = pool.start_agent(limited(1)).await?;
     pool.drain(&["--no-wait"], 0).await?;
 
-    let drain = pool.wait_for_drain(&agent, "the others to move", |drain| drain.moved == 4);
+    // A refused eviction is sent again now and then, and has a slot for that moment.
+    let drain = pool.wait_for_drain(&agent, "the others to move", |drain| {
+        drain.moved == 4 && drain.slots.held == 0
+    });
     let drain = drain.await?;
     says!(
         waits_for(&drain, "a-broken-0"),

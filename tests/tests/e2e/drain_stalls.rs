@@ -10,7 +10,7 @@ use holdfast_common::time::Span;
 use holdfast_tests::drain::{
     Fault, Operation, Pool, Storage, Weather, Workload, limited, side_by_side, start_lab,
 };
-use holdfast_tests::lab::{self, Lab, wait_until};
+use holdfast_tests::lab::{self, Identity, Lab, wait_until};
 use holdfast_tests::says;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::rbac::v1::ClusterRole;
@@ -34,6 +34,8 @@ fn a_stalled_drain_names_its_cause() -> Result<()> {
             Box::pin(the_holder_of_stuck_slots_is_named(&lab)),
             Box::pin(a_dead_holders_turn_goes_to_the_first_in_line(&lab)),
             Box::pin(the_agent_dies_while_it_waits(&lab)),
+            Box::pin(the_command_loses_the_api(&lab)),
+            Box::pin(a_resent_eviction_stays_blocked(&lab)),
             Box::pin(a_lookup_is_forbidden(&lab)),
             Box::pin(a_halved_store_keeps_the_limit(&lab)),
         ])
@@ -210,6 +212,52 @@ async fn the_agent_dies_while_it_waits(lab: &Lab) -> Result<()> {
         "no news from the agent for 20s, after \"Waiting: ",
         "the request stands"
     );
+    Ok(())
+}
+
+async fn the_command_loses_the_api(lab: &Lab) -> Result<()> {
+    let pool = Pool::start(lab, "cut-off", &[Workload::new("web", 1, Storage::None)]).await?;
+    pool.start_agent(taking_turns(1)).await?;
+    hold_turn(&pool, 3600).await?;
+    let link = lab.link_to(lab.server(0).address())?;
+    let role = "--clusterrole=cluster-admin --serviceaccount=cut-off:operator";
+    lab.kubectl(format!("create clusterrolebinding operator {role}").split(' '))
+        .await?;
+    let operator = Identity::new("cut-off", "operator");
+    let kubeconfig = lab.kubeconfig(&operator, link.address()).await?.path;
+    let flag = format!("--kubeconfig={}", kubeconfig.display());
+    let command = pool.begin_drain(&["--timeout=10s", &flag])?;
+    let has_answer = async || command.log().contains("Waiting: ");
+    wait_until("the first answer", 60 * SECOND, has_answer).await?;
+    link.refuse();
+    let output = pool.expect_exit(&command, 1).await?;
+    says!(
+        output.lines().last().unwrap(),
+        "cannot read the node for 20s",
+        "Connection refused"
+    );
+    Ok(())
+}
+
+/// Otherwise each attempt would restart the wait for the alert, and for the Event.
+async fn a_resent_eviction_stays_blocked(lab: &Lab) -> Result<()> {
+    let pool = Pool::start(lab, "resent", &[Workload::new("db", 1, Storage::None)]).await?;
+    pool.add_budget("strict", "db", 0).await?;
+    let link = lab.link_to(lab.server(0).address())?;
+    let config = Pool::config(DrainConfig::default());
+    let agent = pool
+        .start_agent_on(pool.node(), link.address(), config)
+        .await?;
+    pool.drain(&["--no-wait"], 0).await?;
+    pool.wait_for_drain(&agent, "the refusal", |drain| drain.blocked)
+        .await?;
+    link.delay(SECOND);
+    let drain = pool.wait_for_drain(&agent, "the next eviction", |drain| {
+        drain.pods.iter().any(|pod| pod.phase == PodPhase::Evicting)
+    });
+    let drain = drain.await?;
+    assert!(drain.blocked, "{drain}");
+    says!(drain.message, "budget strict");
     Ok(())
 }
 
