@@ -257,7 +257,7 @@ async fn a_resent_eviction_stays_blocked(lab: &Lab) -> Result<()> {
     });
     let drain = drain.await?;
     assert!(drain.blocked, "{drain}");
-    says!(drain.message, "budget strict");
+    says!(drain.message, "disruption budget strict");
     Ok(())
 }
 

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::client::retry_after;
+use crate::drain::api::{PodPhase, PodStatus};
 use crate::drain::calls::Context;
-use crate::drain::moves::Refusal;
+use crate::drain::moves::{Moves, Refusal};
 use crate::drain::protocol::RefusalKind;
 use crate::k8s::Uid;
 use crate::retry::Backoff;
@@ -53,6 +54,22 @@ impl Refusals {
 
     pub fn of(&self, pod: &Uid) -> Option<&Refused> {
         self.0.get(pod)
+    }
+
+    /// Keeps a pod blocked while its refused eviction is sent again. Otherwise each attempt would
+    /// restart the wait for the alert and the Event.
+    pub fn mark_resent(&self, moves: &Moves, statuses: &mut [PodStatus]) {
+        let pods = moves.iter().flat_map(|it| it.pods());
+        for pod in pods.filter(|pod| self.blocks(&pod.uid)) {
+            let name = pod.name.to_string();
+            let is_resent = |it: &&mut PodStatus| {
+                it.pod == name && it.phase == PodPhase::Evicting && !it.blocked
+            };
+            if let Some(status) = statuses.iter_mut().find(is_resent) {
+                status.waiting_for = self.0[&pod.uid].refusal.waiting_for.clone();
+                status.blocked = true;
+            }
+        }
     }
 
     /// Its latest eviction was refused for a reason other than the API server's load.

@@ -94,6 +94,7 @@ impl Report<'_> {
         } = *self;
         let mut pods: Vec<_> = workload.moves.statuses().collect();
         if let (Some(run), Some(inventory)) = (run, &workload.inventory) {
+            run.queue.refusals.mark_resent(&workload.moves, &mut pods);
             let has_turn = run.has_cordoned() && workload.admission.has_turn(context);
             let otherwise = if has_turn {
                 "a slot"
