@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use holdfast_common::drain::{
     Attachment, Budget, CORDON_ANNOTATION, CORDON_TAINT, Controller, InTreeDisk, LeaseView,
-    Lifecycle, Mount, NodeHealth, NodeView, OPTIONS_ANNOTATION, ObjectName, Pod,
+    Lifecycle, Mount, NodeHealth, NodeLease, NodeView, OPTIONS_ANNOTATION, ObjectName, Pod,
     REQUEST_ANNOTATION, Requirement, STATUS_ANNOTATION, Selector, THROTTLED_ANNOTATION, Test, Uid,
     Volume, VolumeError, Wishes,
 };
@@ -16,6 +16,7 @@ use k8s_openapi::api::storage::v1 as storage;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference};
 use kube::ResourceExt;
 
+use crate::heartbeat::lease_api;
 use crate::{clock, cordon};
 
 const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
@@ -100,6 +101,19 @@ pub fn health(node: &core::Node) -> NodeHealth {
             .any(|spec| spec.unschedulable == Some(true)),
         repelling_taints: repelling.map(|taint| taint.key.clone()).collect(),
     }
+}
+
+pub fn node_lease(lease: Lease) -> Option<NodeLease> {
+    let lease = lease_api::parse(lease).ok()?;
+    let renewal = lease.last_renewal.as_ref();
+    // The kubelet leaves the agent's annotation in place when it renews.
+    let latest = renewal.filter(|it| it.renew_time == lease.renew_time);
+    Some(NodeLease {
+        duration: lease.duration,
+        renewed: lease.renew_time,
+        by_kubelet: latest.map_or(lease.renew_time, |it| it.kubelet_renew_time),
+        by_agent: renewal.map(|it| it.renew_time),
+    })
 }
 
 pub fn pod(pod: core::Pod) -> Pod {

@@ -45,7 +45,7 @@ pub use self::calls::{WatchCursor, WatchEnd};
 pub use self::journal::Journal;
 pub use self::machine::Drain;
 pub use self::plan::{
-    AGENT_LABEL, Concern, Group, Inventory, NodeHealth, Objection, Plan, Preflight, Stay,
+    AGENT_LABEL, Concern, Group, Inventory, NodeHealth, NodeLease, Objection, Plan, Preflight, Stay,
 };
 pub use self::pod_query::PodQuery;
 pub use self::protocol::{

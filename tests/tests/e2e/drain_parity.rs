@@ -281,7 +281,7 @@ fn holdfast_empties_each_node_that_kubectl_empties() -> Result<()> {
             anyhow::Ok(())
         };
         let results = stream::iter(&cases)
-            .map(|case| both(case))
+            .map(both)
             .buffer_unordered(CASES_AT_ONCE);
         let results: Vec<_> = results.collect().await;
         let errors = results.iter().filter_map(|result| result.as_ref().err());

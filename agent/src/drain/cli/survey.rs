@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
 use holdfast_common::config::Auto;
-use holdfast_common::drain::{AGENT_LABEL, Answer, Budget, Call, Inventory, NodeHealth};
-use holdfast_common::heartbeat::Lease;
+use holdfast_common::drain::{AGENT_LABEL, Answer, Budget, Call, Inventory, NodeHealth, NodeLease};
 use holdfast_common::k8s::ApiError;
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::coordination::v1 as coordination;
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::ListParams;
 use kube::{Client, ResourceExt};
@@ -17,7 +16,6 @@ use super::call::{CALL_DEADLINE, ask};
 use crate::drain::cluster::Cluster;
 use crate::drain::facts;
 use crate::drain::scan::scan;
-use crate::heartbeat::lease_api;
 use crate::objects::Objects;
 use crate::retry::while_busy;
 
@@ -60,7 +58,7 @@ pub struct NodeSurvey {
     pub inventory: Inventory,
     pub budgets: BTreeMap<String, Vec<Budget>>,
     pub health: NodeHealth,
-    pub lease: Option<Lease>,
+    pub lease: Option<NodeLease>,
     pub forbidden: Forbidden,
 }
 
@@ -97,7 +95,7 @@ impl ClusterSurvey {
         let nodes = Objects::<Node>::all(&self.client);
         let node = while_busy(CALL_DEADLINE, || nodes.get(&cluster.node)).await;
         let health = facts::health(&required("read the node", node)?);
-        let leases = Objects::<coordination::Lease>::namespaced(&self.client, "kube-node-lease");
+        let leases = Objects::<Lease>::namespaced(&self.client, "kube-node-lease");
         let lease = while_busy(CALL_DEADLINE, || leases.get_opt(&cluster.node)).await;
         let lease = forbidden.allow("read the node's Lease", lease)?.flatten();
 
@@ -130,7 +128,7 @@ impl ClusterSurvey {
             inventory,
             budgets,
             health,
-            lease: lease.and_then(|lease| lease_api::parse(lease).ok()),
+            lease: lease.and_then(facts::node_lease),
             forbidden,
         })
     }

@@ -10,4 +10,4 @@ pub use self::budgets::Budgets;
 pub use self::groups::{Group, Objection, Plan, Stay};
 pub use self::inventory::Inventory;
 pub use self::originals::Originals;
-pub use self::preflight::{AGENT_LABEL, Concern, NodeHealth, Preflight};
+pub use self::preflight::{AGENT_LABEL, Concern, NodeHealth, NodeLease, Preflight};

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 
 use super::groups::{Group, Plan};
 use super::inventory::Inventory;
-use crate::heartbeat::{COVERED_TAINT, Lease};
 use crate::k8s::{Budget, Lifecycle, Pod};
+use crate::keys::COVERED_TAINT;
 use crate::time::{Now, Span};
 
 /// The label and its value on the agents' DaemonSet and pods.
@@ -22,8 +22,7 @@ pub struct Preflight<'a> {
     /// By namespace.
     pub budgets: &'a BTreeMap<String, Vec<Budget>>,
     pub node: &'a NodeHealth,
-    /// The kubelet's.
-    pub lease: Option<&'a Lease>,
+    pub lease: Option<&'a NodeLease>,
     /// The nodes that are not to be drained. `None` if they could not be listed.
     pub other_nodes: Option<&'a [NodeHealth]>,
     /// Whether the agents' DaemonSet exists. `None` if that could not be read.
@@ -38,6 +37,15 @@ pub struct NodeHealth {
     pub unschedulable: bool,
     /// The keys of its `NoSchedule` and `NoExecute` taints.
     pub repelling_taints: Vec<String>,
+}
+
+/// The kubelet's Lease, and when it was last renewed.
+#[derive(Clone, Debug)]
+pub struct NodeLease {
+    pub duration: Duration,
+    pub renewed: Timestamp,
+    pub by_kubelet: Timestamp,
+    pub by_agent: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -123,7 +131,7 @@ impl Preflight<'_> {
             });
         };
         let silence = self.lease.and_then(|lease| {
-            let age = self.age(lease.renew_time);
+            let age = self.age(lease.renewed);
             (age > lease.duration).then(|| Span::rounded(age))
         });
         let text = if let Some(silence) = silence {
@@ -143,20 +151,14 @@ impl Preflight<'_> {
     /// Holdfast also renews between the kubelet's writes, which come four times in a Lease's
     /// duration. It covers once the kubelet has missed two.
     fn is_covered(&self) -> bool {
-        let by_lease = self.lease.is_some_and(|lease| {
-            lease.last_renewal.as_ref().is_some_and(|renewal| {
-                renewal.renew_time == lease.renew_time
-                    && between(renewal.kubelet_renew_time, renewal.renew_time) > lease.duration / 2
-            })
-        });
+        let by_lease =
+            (self.lease).is_some_and(|it| between(it.by_kubelet, it.renewed) > it.duration / 2);
         by_lease || (self.node.repelling_taints.iter()).any(|key| key == COVERED_TAINT)
     }
 
     fn agent(&self) -> Option<Concern> {
-        let has_renewed = self.lease.is_some_and(|lease| {
-            let renewal = lease.last_renewal.as_ref();
-            renewal.is_some_and(|renewal| self.age(renewal.renew_time) < lease.duration)
-        });
+        let has_renewed = (self.lease)
+            .is_some_and(|it| it.by_agent.is_some_and(|time| self.age(time) < it.duration));
         let pods = self.inventory.pods().filter(|pod| is_agent(pod));
         let best = pods.min_by_key(|pod| match pod.lifecycle {
             Lifecycle::Ready => 0,
@@ -275,7 +277,6 @@ impl fmt::Display for Concern {
 mod tests {
     use super::*;
     use crate::drain::api::Options;
-    use crate::heartbeat::Renewal;
     use crate::k8s::{Controller, Mount, ObjectName, Selector, Uid, Volume};
     use crate::time::Uptime;
 
@@ -287,7 +288,7 @@ mod tests {
         pods: Vec<Pod>,
         budgets: Vec<Budget>,
         node: NodeHealth,
-        lease: Option<Lease>,
+        lease: Option<NodeLease>,
         other_nodes: Option<Vec<NodeHealth>>,
         is_installed: Option<bool>,
     }
@@ -320,19 +321,13 @@ mod tests {
     }
 
     /// The ages are in seconds.
-    fn lease(kubelet_age: i64, agent_age: Option<i64>) -> Option<Lease> {
+    fn lease(kubelet_age: i64, agent_age: Option<i64>) -> Option<NodeLease> {
         let time = |age| Timestamp::from_second(NOW - age).unwrap();
-        Some(Lease {
-            version: 1,
-            renew_time: time(agent_age.unwrap_or(kubelet_age).min(kubelet_age)),
+        Some(NodeLease {
             duration: Duration::from_secs(40),
-            last_renewal: agent_age.map(|age| Renewal {
-                renew_time: time(age),
-                kubelet_renew_time: time(kubelet_age.max(age + 5)),
-                boot_id: serde_json::from_str("\"boot\"").unwrap(),
-                kubelet_wrote_at: Uptime::ZERO,
-                sent_at: Uptime::ZERO,
-            }),
+            renewed: time(agent_age.unwrap_or(kubelet_age).min(kubelet_age)),
+            by_kubelet: time(kubelet_age),
+            by_agent: agent_age.map(time),
         })
     }
 
