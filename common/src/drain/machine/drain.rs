@@ -2,17 +2,19 @@
 
 use std::mem;
 
+use super::handover::{adopted, continued, is_cordoned_anew, is_outdated};
 use super::own_node::{OwnNode, WantedNode};
+use super::phase::{Outcome, Phase};
 use super::publisher::Publisher;
 use super::report::Report;
-use super::run::{DrainRun, Outcome, Phase};
+use super::run::DrainRun;
 use super::workload::Workload;
 use crate::config::DrainConfig;
 use crate::drain::api::{CordonChange, DrainPhase, DrainStatus, LeaseKind, NodeView, Request};
 use crate::drain::calls::Context;
 use crate::drain::journal::{Journal, RunRecord};
 use crate::drain::limits::Wanted;
-use crate::drain::moves::{Moves, Permission, Replacements};
+use crate::drain::moves::{Permission, Replacements};
 use crate::drain::protocol::{Action, Event, Notice};
 use crate::time::Uptime;
 
@@ -58,16 +60,8 @@ impl Drain {
     pub fn resume(&mut self, journal: Journal, now: Uptime) {
         self.context.begin_step(now);
         self.resumed = journal.run.clone();
-        // While draining, an agent that sends keepalives reports no more than it has saved.
-        let is_outdated = self
-            .published()
-            .zip(self.resumed.as_ref())
-            .is_some_and(|(it, run)| {
-                let is_draining = it.phase == DrainPhase::Draining && it.keepalive.is_some();
-                let is_comparable = is_draining || it.phase.is_final();
-                let is_current = self.node.view.request.as_ref() == Some(&it.request);
-                is_comparable && (is_current || it.request == run.request) && it.moved > run.moved
-            });
+        let is_outdated =
+            (self.resumed.as_ref()).is_some_and(|run| is_outdated(run, &self.node.view));
         self.workload = Workload::resumed(&self.context, journal, is_outdated);
     }
 
@@ -107,10 +101,6 @@ impl Drain {
         }
     }
 
-    fn published(&self) -> Option<DrainStatus> {
-        DrainStatus::from_annotation(self.node.view.status.as_deref()?)
-    }
-
     fn is_active(&self) -> bool {
         self.run.as_ref().is_some_and(DrainRun::is_active)
     }
@@ -139,7 +129,7 @@ impl Drain {
         let resumed = self.resumed.take();
         let outcome = self.run.as_ref().and_then(DrainRun::outcome);
         if self.run.as_ref().map(|run| &run.request) != request.as_ref()
-            || outcome.is_some_and(|it| self.is_cordoned_anew(it))
+            || outcome.is_some_and(|it| is_cordoned_anew(it, &self.node.view))
         {
             let unfinished = self.run.take().filter(DrainRun::is_active);
             self.publisher = Publisher::new(now);
@@ -147,9 +137,23 @@ impl Drain {
             self.workload.journal.touch();
             match (request, unfinished) {
                 (Some(request), Some(earlier)) => {
-                    self.run = Some(self.continued(request, Some(earlier.record())));
+                    self.run = Some(continued(
+                        request,
+                        Some(earlier.record()),
+                        &self.node.view,
+                        now,
+                    ));
                 }
-                (Some(request), None) => self.run = Some(self.adopted(request, resumed)),
+                (Some(request), None) => {
+                    let (context, workload) = (&mut self.context, &mut self.workload);
+                    self.run = Some(adopted(
+                        context,
+                        request,
+                        resumed,
+                        &self.node.view,
+                        workload,
+                    ));
+                }
                 (None, Some(earlier)) if !earlier.was_done => {
                     let request = earlier.request.id;
                     self.context.notify(Notice::Cancelled { request });
@@ -160,59 +164,6 @@ impl Drain {
         if let Some(run) = &mut self.run {
             run.handle_node(&self.node.view, now);
         }
-    }
-
-    /// A request that replaces a running one, as when the command is run again, continues it.
-    fn continued(&self, request: Request, earlier: Option<RunRecord>) -> DrainRun {
-        let earlier = earlier.filter(|it| it.request == request.id || self.node.view.unschedulable);
-        DrainRun::new(request, earlier.unwrap_or_default(), self.context.now())
-    }
-
-    /// The Node may already have an answer to `request`, from before the agent started.
-    fn adopted(&mut self, request: Request, resumed: Option<RunRecord>) -> DrainRun {
-        let (node, now) = (&self.node.view, self.context.now());
-        let Some(answer) = self.published().filter(|it| it.request == request.id) else {
-            // The cordon comes with a status. Without either, the journal is of an earlier drain.
-            return self.continued(request, resumed.filter(|_| node.unschedulable));
-        };
-        match answer.phase {
-            // A taint has no id that tells whether it was removed and set again meanwhile.
-            DrainPhase::Done if !node.unschedulable && node.request.is_none() => {
-                self.continued(request, None)
-            }
-            _ if self.is_cordoned_anew(&answer) => self.continued(request, None),
-            DrainPhase::Done => {
-                self.context.warnings.clone_from(&answer.warnings);
-                // A journal from before this `Done` has pods that it has already counted.
-                let pending = self.workload.replacements.pending().len() as u32;
-                let has_moves = !self.workload.moves.is_empty();
-                let is_older = resumed.map_or(has_moves || pending > answer.pending, |it| {
-                    it.request != answer.request || it.moved < answer.moved
-                });
-                if is_older {
-                    self.workload.moves = Moves::default();
-                    self.workload.replacements = Replacements::default();
-                }
-                DrainRun::recheck(request, &answer, now)
-            }
-            DrainPhase::Failed | DrainPhase::Cancelled => {
-                let mut run = self.continued(request, None);
-                run.phase = Phase::Ended(Box::new(answer));
-                run
-            }
-            // Even without a journal, a node that has been given back is not cordoned again.
-            DrainPhase::Verifying if resumed.is_none() && !node.unschedulable => {
-                DrainRun::recheck(request, &answer, now)
-            }
-            _ => self.continued(request, resumed),
-        }
-    }
-
-    /// A cordon that asked for a drain was lifted, and the present one asks again.
-    fn is_cordoned_anew(&self, answer: &DrainStatus) -> bool {
-        let node = &self.node.view;
-        let is_by_cordon = node.request.is_none() && answer.request == Request::BY_CORDON;
-        is_by_cordon && answer.phase == DrainPhase::Cancelled && node.unschedulable
     }
 
     fn advance_moves(&mut self) {

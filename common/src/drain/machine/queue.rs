@@ -94,7 +94,8 @@ impl Queue {
         plan: &'a Plan,
         inventory: &'a Inventory,
         moves: &Moves,
-        (has_turn, mut room): (bool, Room),
+        has_turn: bool,
+        mut room: Room,
     ) -> Admitted<'a> {
         let now = context.now();
         let waiting = waiting(plan, inventory, moves);

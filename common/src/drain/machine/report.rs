@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use super::phase::Phase;
 use super::queue::waiting;
-use super::run::{DrainRun, Phase};
+use super::run::DrainRun;
 use super::workload::Workload;
 use crate::drain::api::{
     DrainPhase, DrainStatus, Keepalive, LeaseKind, PendingPod, PodPhase, PodStatus, listed,
@@ -76,11 +77,9 @@ impl Report<'_> {
             run,
             workload,
         } = *self;
-        let patience = (context.config.slot_timeout).min(context.config.detach_timeout);
-        let starved_since = run.and_then(|run| run.starved_since);
         context.failing().next().is_some()
             || workload.replacements.is_blocked(context)
-            || starved_since.is_some_and(|since| since + patience.0 <= context.now())
+            || run.is_some_and(|run| run.activity.is_starved(context))
             || run.is_some_and(
                 |run| matches!(&run.phase, Phase::Verifying(it) if it.is_stuck(context)),
             )
@@ -95,7 +94,7 @@ impl Report<'_> {
         let mut pods: Vec<_> = workload.moves.statuses().collect();
         if let (Some(run), Some(inventory)) = (run, &workload.inventory) {
             run.queue.refusals.mark_resent(&workload.moves, &mut pods);
-            let has_turn = run.has_cordoned() && workload.admission.has_turn(context);
+            let has_turn = run.phase.has_cordoned() && workload.admission.has_turn(context);
             let otherwise = if has_turn {
                 "a slot"
             } else {
@@ -168,7 +167,7 @@ impl Report<'_> {
 
     fn awaited_lease(&self, run: &DrainRun) -> Option<String> {
         let admission = &self.workload.admission;
-        let needs_turn = run.demand.turn || run.is_before_evictions();
+        let needs_turn = run.demand.turn || run.phase.is_before_evictions();
         let (what, kind) = if !run.is_planned() {
             return Some("reading the node's pods".into());
         } else if needs_turn && !admission.has_turn(self.context) {

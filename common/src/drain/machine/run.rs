@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::activity::Activity;
 use super::final_check::FinalCheck;
+use super::phase::{Outcome, Phase};
 use super::queue::{Demand, Queue};
 use super::workload::Workload;
 use crate::drain::api::{
@@ -23,34 +25,6 @@ use crate::time::{Span, Uptime};
 const CORDON_SETTLES: Duration = Duration::from_millis(300);
 /// Rights that were just granted have reached every API server by then.
 const MAX_FORBIDDEN: Duration = Duration::from_secs(30);
-
-pub enum Phase {
-    /// For the plan, and then for a turn.
-    Waiting {
-        /// The run continues one that has cordoned the node.
-        cordoned: bool,
-    },
-    Cordoning,
-    Evicting {
-        not_before: Uptime,
-    },
-    /// Every pod has left.
-    AwaitingReplacements {
-        since: Uptime,
-    },
-    Verifying(FinalCheck),
-    Ended(Box<DrainStatus>),
-}
-
-pub enum Outcome {
-    Done {
-        still_attached: Vec<String>,
-    },
-    Failed(String),
-    TimedOut(Span),
-    /// The node was uncordoned after `Done`, as it is after a reboot.
-    GivenBack,
-}
 
 pub struct DrainRun {
     pub request: Request,
@@ -72,10 +46,7 @@ pub struct DrainRun {
     planned: Option<u64>,
     pub queue: Queue,
     pub demand: Demand,
-    /// Since when nothing has been under way. It keeps its turn for `slotTimeout` after that.
-    idle_since: Option<Uptime>,
-    /// Since when nothing has moved for lack of the cluster's slots.
-    pub starved_since: Option<Uptime>,
+    pub activity: Activity,
 }
 
 impl DrainRun {
@@ -107,8 +78,7 @@ impl DrainRun {
             planned: None,
             queue: Queue::new(Originals(earlier.originals)),
             demand: Demand::default(),
-            idle_since: None,
-            starved_since: None,
+            activity: Activity::default(),
         }
     }
 
@@ -128,7 +98,7 @@ impl DrainRun {
         RunRecord {
             request: self.request.id.clone(),
             started: self.started,
-            cordoned: self.has_cordoned(),
+            cordoned: self.phase.has_cordoned(),
             moved: self.moved,
             originals: self.queue.originals.0.clone(),
             was_done: self.was_done,
@@ -148,20 +118,6 @@ impl DrainRun {
 
     pub fn is_planned(&self) -> bool {
         self.planned.is_some()
-    }
-
-    pub fn is_before_evictions(&self) -> bool {
-        matches!(self.phase, Phase::Waiting { .. } | Phase::Cordoning)
-    }
-
-    /// From here on, a schedulable node means that somebody has uncordoned it.
-    pub fn has_cordoned(&self) -> bool {
-        match &self.phase {
-            Phase::Waiting { cordoned } => *cordoned,
-            Phase::Cordoning => false,
-            Phase::Ended(status) => status.phase == DrainPhase::Done,
-            _ => true,
-        }
     }
 
     pub fn reported_phase(&self) -> DrainPhase {
@@ -198,7 +154,7 @@ impl DrainRun {
     /// Evictions need a request, a turn and a cordon.
     pub fn permission(&self, context: &Context, node: &NodeView, has_turn: bool) -> Permission {
         let may_evict =
-            has_turn && self.has_cordoned() && node.unschedulable && context.config.enabled;
+            has_turn && self.phase.has_cordoned() && node.unschedulable && context.config.enabled;
         match self.options() {
             Some(&Options { grace_period, .. }) if may_evict => Permission::Evict { grace_period },
             _ => Permission::Withdraw,
@@ -213,9 +169,8 @@ impl DrainRun {
             Phase::Ended(_) => true,
             _ if self.demand.turn || workload.replacements.lacks_capacity() => false,
             _ => {
-                let patience = context.config.slot_timeout.0;
                 !workload.admission.is_named_in_turn(context)
-                    || (self.idle_since).is_some_and(|since| context.wait_until(since + patience))
+                    || self.activity.wait_until_idle(context)
             }
         }
     }
@@ -250,7 +205,7 @@ impl DrainRun {
         workload: &mut Workload,
         namespace: &str,
     ) -> Option<Outcome> {
-        if self.has_cordoned() && !node.unschedulable {
+        if self.phase.has_cordoned() && !node.unschedulable {
             return Some(match self.was_done || !self.is_active() {
                 true => Outcome::GivenBack,
                 false => Outcome::Failed("somebody uncordoned the node".into()),
@@ -273,7 +228,7 @@ impl DrainRun {
         }
         self.begin(context, node, workload);
         let outcome = is_planned.then(|| self.empty_node(context, node, workload));
-        self.track_progress(context, workload);
+        (self.activity).update(context, &self.phase, self.demand, workload);
         outcome.flatten()
     }
 
@@ -334,7 +289,7 @@ impl DrainRun {
     /// The wait for a later turn has no limit either, or other nodes' troubles would fail this one.
     fn skip_time_in_line(&mut self, context: &Context, workload: &mut Workload) {
         let (now, admission) = (context.now(), &workload.admission);
-        let is_in_line = (self.demand.is_unblocked || self.is_before_evictions())
+        let is_in_line = (self.demand.is_unblocked || self.phase.is_before_evictions())
             && !admission.is_named_in_turn(context)
             && context.failing().next().is_none();
         let earlier = mem::replace(&mut self.in_line_at, is_in_line.then_some(now));
@@ -360,7 +315,7 @@ impl DrainRun {
         if has_turn && node.unschedulable && matches!(self.phase, Phase::Cordoning) {
             let not_before = now + CORDON_SETTLES;
             self.phase = Phase::Evicting { not_before };
-            self.idle_since = None;
+            self.activity = Activity::default();
             workload.journal.touch();
         }
     }
@@ -431,13 +386,11 @@ impl DrainRun {
         else {
             return;
         };
-        let leave = (
-            admission.has_turn(context),
-            admission.room(context, moves.load()),
-        );
+        let has_turn = admission.has_turn(context);
+        let room = admission.room(context, moves.load());
         let admitted = self
             .queue
-            .admit(context, &self.plan, inventory, moves, leave);
+            .admit(context, &self.plan, inventory, moves, has_turn, room);
         self.demand = admitted.demand;
         for (wave, pods) in admitted.groups {
             let leaving = |pod| LeavingPod {
@@ -447,16 +400,5 @@ impl DrainRun {
             let pods = pods.into_iter().map(leaving).collect();
             moves.push(Move::new(wave, pods, journal.touch()));
         }
-    }
-
-    fn track_progress(&mut self, context: &Context, workload: &Workload) {
-        let now = context.now();
-        let is_moving = (workload.moves.iter()).any(|it| it.is_under_way() && !it.is_stuck());
-        let is_checking =
-            matches!(&self.phase, Phase::Verifying(check) if !check.is_stuck(context));
-        let is_idle = !is_moving && !is_checking && workload.admission.pause(context).is_zero();
-        self.idle_since = is_idle.then(|| self.idle_since.unwrap_or(now));
-        let is_starved = self.demand.cluster_slots > 0 && !is_moving;
-        self.starved_since = is_starved.then(|| self.starved_since.unwrap_or(now));
     }
 }
