@@ -18,6 +18,8 @@ pub struct LeavingPod {
     pub owner: Option<Owner>,
     /// A lagging cache may be all that shows it, after it has left and been counted.
     pub may_be_counted: bool,
+    /// `None` if it went without being seen terminating, or the agent has restarted since.
+    pub deleted_at: Option<Timestamp>,
 }
 
 /// The controller that will replace a pod.
@@ -52,10 +54,12 @@ impl LeavingPod {
                 was_terminating: pod.terminating,
             }),
             may_be_counted: false,
+            deleted_at: None,
         }
     }
 
     pub fn handle_deletion(&mut self, at: Timestamp) {
+        self.deleted_at = Some(at);
         if let Some(owner) = &mut self.owner {
             owner.since = at.checked_sub(CLOCK_SKEW).unwrap_or(at);
         }
@@ -102,6 +106,7 @@ impl From<PodRecord> for LeavingPod {
             volumes: record.volumes,
             owner,
             may_be_counted: record.may_be_counted,
+            deleted_at: None,
         }
     }
 }

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-
 use super::leaving_pod::{LeavingPod, Owner};
 use crate::drain::api::PendingPod;
 use crate::drain::calls::{RetryingCall, Stopwatch};
@@ -41,8 +39,6 @@ pub enum Progress {
 pub struct Replacement {
     pub of: LeavingPod,
     pub owner: Owner,
-    /// `owner.since` before its siblings' times lowered it.
-    pub own_since: Timestamp,
     pub state: State,
     pub progress: Progress,
     /// Polls slow down from then on.
@@ -57,10 +53,8 @@ pub struct Replacement {
 impl Replacement {
     /// `None` if nothing will replace `pod`.
     pub fn expected(pod: &LeavingPod, now: Uptime) -> Option<Self> {
-        let owner = pod.owner.clone()?;
         Some(Self {
-            own_since: owner.since,
-            owner,
+            owner: pod.owner.clone()?,
             of: pod.clone(),
             state: State::Unknown,
             progress: Progress::Stopping,

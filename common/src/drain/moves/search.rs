@@ -152,7 +152,8 @@ impl Search {
             Likeness::Controller => {
                 let owner = pod.controller.as_ref().map(|controller| &controller.uid);
                 // Only the full list shows that no pod has taken its disk, or that none is newer.
-                let is_likely = pod.node.is_none() || it.own_since < pod.created;
+                let follows_it = it.of.deleted_at.is_some_and(|at| at <= pod.created);
+                let is_likely = pod.node.is_none() || follows_it;
                 let may_guess = is_missing || (is_likely && it.own_mounts().next().is_none());
                 is_new && may_guess && owner.is_some() && owner == it.owner.uid.as_ref()
             }
