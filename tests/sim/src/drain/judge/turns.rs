@@ -128,7 +128,11 @@ impl Judge {
             is_forgotten || self.responsive_since(lease.holder, time).is_none()
         };
         // A waiter cannot know that a Lease is silent before it has watched it for `slotTimeout`.
-        let watched = first.is_some_and(|(since, _)| since + config.slot_timeout.0 <= now);
+        // The first in line keeps its place when it restarts, and has to watch anew.
+        let head = (cluster.leases_of(LeaseKind::Wait))
+            .find_map(|it| self.responsive_since(it.holder, time));
+        let watching_since = first.map(|(since, _)| since).max(head);
+        let watched = watching_since.is_some_and(|since| since + config.slot_timeout.0 <= now);
         let silent_waiters = cluster
             .leases_of(LeaseKind::Wait)
             .filter(|it| is_silent(it));
