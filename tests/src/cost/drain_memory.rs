@@ -5,16 +5,19 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use holdfast_common::config::DrainConfig;
+use k8s_openapi::api::apps::v1::ReplicaSet;
 use k8s_openapi::api::core::v1::PodStatus;
+use kube::Api;
 use kube::api::ListParams;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::usage::{MIB, Usage};
 use crate::drain::{Pool, Storage, Weather, Workload, crowd, start_lab};
-use crate::lab::Lab;
+use crate::lab::{Lab, wait_until};
 
 const TARGET_MIB: f64 = 48.0;
+const PATIENCE: Duration = Duration::from_secs(60);
 const POD_KIB: usize = 250;
 const SIBLINGS: usize = 5000;
 
@@ -37,9 +40,9 @@ impl DrainMemory {
     pub async fn measure() -> Result<Self> {
         let shared = Storage::Shared("ReadWriteMany");
         Ok(Self(vec![
-            large_pods().await?,
             with_siblings("4 pods with 5,000 siblings", Storage::None).await?,
             with_siblings("4 pods that share a disk with 5,000 siblings", shared).await?,
+            large_pods().await?,
         ]))
     }
 
@@ -93,9 +96,13 @@ async fn with_siblings(name: &'static str, storage: Storage) -> Result<Case> {
         "scale -n siblings replicaset/web --replicas={replicas}"
     ))
     .await?;
+    let sets = Api::<ReplicaSet>::namespaced(lab.client(), &pool.name);
     crowd::add_siblings(&lab, pod, SIBLINGS).await?;
-    let counted = format!("--for=jsonpath={{.status.replicas}}={replicas} --timeout=3m");
-    kubectl(&format!("wait -n siblings replicaset/web {counted}")).await?;
+    wait_until("the ReplicaSet to count them", PATIENCE, async || {
+        let status = sets.get("web").await.ok().and_then(|set| set.status);
+        status.is_some_and(|status| status.replicas as usize == replicas)
+    })
+    .await?;
     kubectl("create priorityclass web").await?;
     drain(name, &pool).await
 }

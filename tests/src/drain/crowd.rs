@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
@@ -14,9 +15,12 @@ use crate::lab::{Lab, wait_until};
 /// Two operations each, and etcd takes 128 in a transaction.
 const BATCH: usize = 50;
 
-async fn call_etcd(lab: &Lab, method: &str, body: Value) -> Result<()> {
-    let etcd: Client =
-        Config::new(format!("http://{}", lab.etcd().address()).parse()?).try_into()?;
+/// Making one loads the system's certificates, which takes longer than a call.
+fn etcd_client(lab: &Lab) -> Result<Client> {
+    Ok(Config::new(format!("http://{}", lab.etcd().address()).parse()?).try_into()?)
+}
+
+async fn call_etcd(etcd: &Client, method: &str, body: Value) -> Result<()> {
     let request =
         http::Request::post(format!("/v3/kv/{method}")).body(body.to_string().into_bytes())?;
     etcd.request_text(request).await?;
@@ -30,6 +34,7 @@ fn put(key: String, object: Value) -> Value {
 
 /// Adds `count` pods and as many VolumeAttachments, on nodes that nothing drains.
 pub async fn add(lab: &Lab, count: usize) -> Result<()> {
+    let etcd = etcd_client(lab)?;
     let pod_and_attachment = |number: usize| {
         let (name, node) = (format!("crowd-{number}"), format!("far-{}", number / 100));
         let pod = json!({
@@ -54,7 +59,7 @@ pub async fn add(lab: &Lab, count: usize) -> Result<()> {
     for first in (0..count).step_by(BATCH) {
         let batch = first..count.min(first + BATCH);
         let puts: Vec<_> = batch.flat_map(pod_and_attachment).collect();
-        call_etcd(lab, "txn", json!({ "success": puts })).await?;
+        call_etcd(&etcd, "txn", json!({ "success": puts })).await?;
     }
     wait_until_cached(lab, "default", &format!("crowd-{}", count - 1)).await
 }
@@ -62,6 +67,7 @@ pub async fn add(lab: &Lab, count: usize) -> Result<()> {
 /// Adds `count` copies of `pod`, with its labels, controller and claims, on nodes that nothing
 /// drains. Its controller must want that many more.
 pub async fn add_siblings(lab: &Lab, pod: &Pod, count: usize) -> Result<()> {
+    let etcd = etcd_client(lab)?;
     let namespace = pod.namespace().unwrap_or_default();
     let name = |number| format!("{}-{number}", pod.name_any());
     let sibling = |number: usize| {
@@ -72,10 +78,10 @@ pub async fn add_siblings(lab: &Lab, pod: &Pod, count: usize) -> Result<()> {
         copy["spec"]["nodeName"] = format!("far-{}", number / 100).into();
         put(format!("/registry/pods/{namespace}/{}", name(number)), copy)
     };
-    for first in (0..count).step_by(BATCH) {
-        let puts: Vec<_> = (first..count.min(first + BATCH)).map(sibling).collect();
-        call_etcd(lab, "txn", json!({ "success": puts })).await?;
-    }
+    // Each gets a revision of its own. A watch that resumes misses the rest of a shared one.
+    let write = |number| call_etcd(&etcd, "txn", json!({ "success": [sibling(number)] }));
+    let writes = stream::iter(0..count).map(write).buffer_unordered(8);
+    writes.try_collect::<()>().await?;
     wait_until_cached(lab, &namespace, &name(count - 1)).await
 }
 
@@ -98,12 +104,13 @@ async fn wait_until_cached(lab: &Lab, namespace: &str, pod: &str) -> Result<()> 
 
 /// Makes a write and compacts etcd's history up to it, as the API server does every five minutes.
 pub async fn expire_page_tokens(lab: &Lab) -> Result<()> {
+    let etcd = etcd_client(lab)?;
     call_etcd(
-        lab,
+        &etcd,
         "txn",
         json!({ "success": [put("/lab/mark".into(), Value::Null)] }),
     )
     .await?;
     let revision = lab.etcd().revision().await?;
-    call_etcd(lab, "compaction", json!({ "revision": revision })).await
+    call_etcd(&etcd, "compaction", json!({ "revision": revision })).await
 }

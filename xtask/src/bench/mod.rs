@@ -33,7 +33,7 @@ enum Part {
     Reconnect,
     /// 24 volume pods drained by kubectl, one at a time, and by Holdfast (12 minutes)
     Drain,
-    /// The agent's peak memory while it drains large pods, and pods with many siblings (4 minutes)
+    /// The agent's peak memory while it drains large pods, and pods with many siblings (10 minutes)
     DrainMemory,
     /// Memory, CPU, disk writes and start time, beside the kubelet's (5 minutes)
     Footprint,
