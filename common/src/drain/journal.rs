@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::wave::Wave;
@@ -25,6 +25,18 @@ pub struct Journal {
 }
 
 impl Journal {
+    /// A move can be saved before the cordon's time or the pod's deletion is known. No replacement
+    /// of an evicted pod is older than the cordon, whose taint can be a moment late.
+    pub(super) fn evicted_after(&mut self, cordoned_at: Timestamp) {
+        let earliest = cordoned_at.checked_sub(SignedDuration::from_secs(1));
+        let earliest = earliest.unwrap_or(cordoned_at);
+        let pods = self.moves.iter_mut().flat_map(|it| &mut it.pods);
+        let owners = pods.filter_map(|pod| pod.owner.as_mut());
+        for owner in owners.filter(|it| !it.was_terminating) {
+            owner.since = owner.since.max(earliest);
+        }
+    }
+
     /// Drops the times, which mean nothing on another boot's clock.
     pub fn after_reboot(mut self) -> Self {
         self.window.paused_until = Uptime::ZERO;

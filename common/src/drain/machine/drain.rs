@@ -57,8 +57,13 @@ impl Drain {
     }
 
     /// Carries on where an earlier run stopped. Call it before the first event.
-    pub fn resume(&mut self, journal: Journal, now: Uptime) {
+    pub fn resume(&mut self, mut journal: Journal, now: Uptime) {
         self.context.begin_step(now);
+        let node = &self.node.view;
+        let is_first_cordon = node.own_cordon && !node.foreign_cordon;
+        if let Some(cordoned_at) = node.cordoned_at.filter(|_| is_first_cordon) {
+            journal.evicted_after(cordoned_at);
+        }
         self.resumed = journal.run.clone();
         let is_outdated =
             (self.resumed.as_ref()).is_some_and(|run| is_outdated(run, &self.node.view));
