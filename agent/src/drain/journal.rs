@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::store::{Record, Store};
 
 #[derive(Serialize, Deserialize)]
-struct StoredJournal {
+pub struct StoredJournal {
     boot_id: BootId,
     journal: Journal,
 }

@@ -3,7 +3,7 @@
 pub mod cli;
 mod cluster;
 mod facts;
-mod journal;
+pub(crate) mod journal;
 mod scan;
 mod telemetry;
 mod watcher;

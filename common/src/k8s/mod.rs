@@ -12,6 +12,7 @@ mod wishes;
 pub use self::error::{ApiError, Cause, Subject};
 pub use self::meta::{Labels, ObjectName, Uid};
 pub use self::newest::Newest;
+pub(crate) use self::pdb::budget_overlap;
 pub use self::pdb::{Budget, budget_obstacle};
 pub use self::pod::{CORDON_TAINT, Controller, Lifecycle, Pod};
 pub use self::selector::{Requirement, Selector, Test};

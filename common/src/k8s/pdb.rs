@@ -25,7 +25,7 @@ impl Budget {
         self.expected_pods > 0 && self.desired_healthy >= self.expected_pods
     }
 
-    pub(crate) fn covers(&self, pod: &Pod) -> bool {
+    fn covers(&self, pod: &Pod) -> bool {
         let exempt = matches!(pod.lifecycle, Lifecycle::Pending | Lifecycle::Finished);
         let selected = self
             .selector
@@ -41,17 +41,22 @@ impl Budget {
     }
 }
 
+/// Names the budgets that cover `pod`, if there are several.
+pub(crate) fn budget_overlap(pod: &Pod, budgets: &[Budget]) -> Option<String> {
+    let covering = budgets.iter().filter(|budget| budget.covers(pod));
+    let names: Vec<_> = covering.map(|budget| budget.name.as_str()).collect();
+    (names.len() > 1).then(|| {
+        format!(
+            "{} overlap, so Kubernetes refuses to evict it",
+            names.join(" and ")
+        )
+    })
+}
+
 /// What keeps `pods` from all being evicted now, given the budgets of their namespace.
 pub fn budget_obstacle(pods: &[&Pod], budgets: &[Budget]) -> Option<String> {
-    for pod in pods {
-        let covering = budgets.iter().filter(|budget| budget.covers(pod));
-        if covering.clone().count() > 1 {
-            let names: Vec<_> = covering.map(|budget| budget.name.as_str()).collect();
-            return Some(format!(
-                "a single disruption budget: {} overlap, so Kubernetes refuses to evict it",
-                names.join(" and ")
-            ));
-        }
+    if let Some(overlap) = pods.iter().find_map(|pod| budget_overlap(pod, budgets)) {
+        return Some(format!("a single disruption budget: {overlap}"));
     }
     budgets.iter().find_map(|budget| {
         let Budget {

@@ -73,6 +73,12 @@ impl Pod {
         (self.controller.as_ref()).is_some_and(|owner| owner.kind.starts_with("DaemonSet."))
     }
 
+    /// Its controller will create another pod, on another node, once it is deleted.
+    pub fn needs_replacement(&self) -> bool {
+        let is_daemon = self.daemon_set().is_some() || self.has_foreign_daemon_set();
+        self.controller.is_some() && !is_daemon && !self.is_finished()
+    }
+
     /// What the pod's owner asks the drain to wait for, if anything.
     pub fn hold(&self, now: Uptime) -> Option<&'static str> {
         if self.is_finished() || self.terminating {

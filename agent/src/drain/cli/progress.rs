@@ -71,7 +71,7 @@ impl Progress {
         let uid = pod.uid.clone();
         let leaving = Leaving {
             name: pod.name.to_string(),
-            needs_replacement: needs_replacement(&pod),
+            needs_replacement: pod.needs_replacement(),
         };
         if stays(pod, &self.options) {
             self.present.remove(&uid);
@@ -171,11 +171,6 @@ fn stays(pod: Pod, options: &Options) -> bool {
     !Plan::new(&inventory, options, &namespace)
         .staying
         .is_empty()
-}
-
-fn needs_replacement(pod: &Pod) -> bool {
-    let controller = pod.controller.as_ref();
-    !pod.is_finished() && controller.is_some_and(|it| !it.kind.starts_with("DaemonSet."))
 }
 
 fn pending_line(pending: &PendingPod) -> String {

@@ -3,27 +3,15 @@
 use std::path::Path;
 
 use holdfast_common::config::{LastGood, LiveConfig};
-use holdfast_common::drain::{DrainStatus, Journal};
+use holdfast_common::drain::DrainStatus;
 use holdfast_common::heartbeat::Memory;
-use holdfast_common::time::BootId;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::tests::{close, copy_directory};
 use super::{Record, Store};
+use crate::drain::journal::StoredJournal;
 
 const V1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/store/golden/v1");
-
-#[derive(Serialize, Deserialize)]
-struct JournalRecord {
-    boot_id: BootId,
-    journal: Journal,
-}
-
-impl Record for JournalRecord {
-    const KEY: &'static str = "drain-journal";
-    const VERSION: u32 = 1;
-}
 
 fn golden_text(name: &str) -> String {
     std::fs::read_to_string(format!("{V1}/{name}.json")).unwrap()
@@ -68,7 +56,7 @@ async fn assert_opens_whole<R: Record>(state_directory: &str) -> R {
 
 #[tokio::test]
 async fn the_drain_journal_opens_whole() {
-    assert_opens_whole::<JournalRecord>("mid-drain").await;
+    assert_opens_whole::<StoredJournal>("mid-drain").await;
 }
 
 #[tokio::test]

@@ -37,9 +37,7 @@ pub struct Owner {
 
 impl LeavingPod {
     pub fn new(pod: &Pod, inventory: &Inventory, cordoned_at: Option<Timestamp>) -> Self {
-        let is_daemon = pod.daemon_set().is_some() || pod.has_foreign_daemon_set();
-        let controller = pod.controller.as_ref();
-        let controller = controller.filter(|_| !is_daemon && !pod.is_finished());
+        let controller = pod.controller.as_ref().filter(|_| pod.needs_replacement());
         let volumes = inventory.volumes(pod);
         Self {
             name: pod.name.clone(),

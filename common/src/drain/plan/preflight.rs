@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::groups::{Group, Plan};
 use super::inventory::Inventory;
-use crate::k8s::{Budget, Lifecycle, Pod};
+use crate::k8s::{Budget, Lifecycle, Pod, budget_overlap};
 use crate::keys::COVERED_TAINT;
 use crate::time::{Now, Span};
 
@@ -230,16 +230,12 @@ fn is_agent(pod: &Pod) -> bool {
 
 /// Why no wait would let `pod` go together with its `group`, and what to do about it.
 fn lasting_obstacle(pod: &Pod, group: &[&Pod], budgets: &[Budget]) -> Option<String> {
-    let covering: Vec<_> = budgets.iter().filter(|it| it.covers(pod)).collect();
-    if covering.len() > 1 {
-        let names: Vec<_> = covering.iter().map(|it| it.name.as_str()).collect();
+    if let Some(overlap) = budget_overlap(pod, budgets) {
         return Some(format!(
-            "disruption budgets {} overlap, so Kubernetes refuses to evict it: let only one \
-             select it",
-            names.join(" and ")
+            "disruption budgets {overlap}: let only one select it"
         ));
     }
-    let budget = covering.first().filter(|it| it.is_spent_by(pod))?;
+    let budget = budgets.iter().find(|it| it.is_spent_by(pod))?;
     let Budget {
         name,
         desired_healthy,
