@@ -108,6 +108,10 @@ impl Move {
             || self.transfers().iter().any(Transfer::is_stuck)
     }
 
+    fn is_throttled(&self) -> bool {
+        self.transfers().iter().any(Transfer::is_throttled)
+    }
+
     /// Whether a pod of it has left or is leaving, so that it is too late to take it back.
     pub fn is_under_way(&self) -> bool {
         matches!(self.phase, MovePhase::Transferring { .. })
@@ -240,7 +244,7 @@ impl Moves {
             false
         });
         // While the cloud refuses one move, the end of another proves nothing.
-        if (self.iter().flat_map(Move::transfers)).any(Transfer::is_throttled) {
+        if self.iter().any(Move::is_throttled) {
             changes.feedback.clean_moves = 0;
         }
         changes
@@ -261,7 +265,7 @@ impl Moves {
     pub fn load(&self) -> Load {
         Load {
             moves: self.count(Move::takes_slot),
-            stuck: self.count(|it| it.takes_slot() && it.is_stuck()),
+            stuck: self.count(|it| it.takes_slot() && it.is_stuck() && !it.is_throttled()),
         }
     }
 

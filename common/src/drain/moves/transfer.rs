@@ -18,6 +18,8 @@ use crate::time::Uptime;
 
 /// The attacher's first retries come seconds apart, too soon to show that fewer slots did not help.
 const BETWEEN_COUNTED_REFUSALS: Duration = Duration::from_secs(5);
+/// The attacher's longest wait before it tries again.
+const MAX_BACKOFF: Duration = Duration::from_secs(300);
 
 #[derive(PartialEq)]
 enum Step {
@@ -47,6 +49,8 @@ pub struct Transfer {
     error: Option<(VolumeError, CloudErrorClass)>,
     refusal_counted: Option<Uptime>,
     is_overdue: bool,
+    /// Overdue by more than the attacher's back-off can explain.
+    is_long_overdue: bool,
     /// The cloud did its part, and never throttled it.
     pub is_clean: bool,
 }
@@ -65,6 +69,7 @@ impl Transfer {
             error: None,
             refusal_counted: None,
             is_overdue: false,
+            is_long_overdue: false,
             is_clean: true,
         }
     }
@@ -73,14 +78,15 @@ impl Transfer {
         self.step == Step::Over
     }
 
-    /// Past its deadline, or failing for good: slowing the others down will not help it.
+    /// Past its deadline, or failing for good.
     pub fn is_stuck(&self) -> bool {
         let is_permanent = matches!(self.error, Some((_, CloudErrorClass::Permanent)));
         !self.is_over() && (self.is_overdue || is_permanent)
     }
 
+    /// Refused for lack of room, which a new move would take from it.
     pub fn is_throttled(&self) -> bool {
-        !self.is_stuck() && matches!(self.error, Some((_, CloudErrorClass::Throttled)))
+        !self.is_long_overdue && matches!(self.error, Some((_, CloudErrorClass::Throttled)))
     }
 
     pub fn advance(
@@ -226,6 +232,7 @@ impl Transfer {
             Step::AwaitReplacement { is_required, .. } => (config.reattach_timeout, is_required),
             Step::Attach { .. } => (config.reattach_timeout, self.error.is_some()),
         };
+        self.is_long_overdue = self.waited.elapsed >= deadline.0 + MAX_BACKOFF;
         if self.waited.elapsed < deadline.0 {
             return;
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::rig::*;
 use crate::drain::moves::{LeavingPod, Move, Moves, Permission, Permit, Replacements};
 use crate::drain::{Attachment, Call, Inventory, Mount, Notice, Pod, PodStatus, Volume, Wave};
-use crate::k8s::ApiError;
+use crate::k8s::{ApiError, VolumeError};
 
 pub struct Rig {
     pub api: Api,
@@ -178,6 +178,25 @@ fn a_volume_is_followed_to_whichever_pod_mounts_it_next() {
     rig.run_until(4.5);
     assert!(rig.moves.is_empty() && rig.timeline.notices.contains(&Notice::Moved));
     assert_eq!((rig.moved, rig.timeline.context.warnings.len()), (1, 0));
+}
+
+#[test]
+fn an_overdue_throttled_move_keeps_its_room_for_the_attachers_longest_back_off() {
+    for (message, keeps_room) in [("RequestLimitExceeded", true), ("VolumeInUse", false)] {
+        let db = with_disk("StatefulSet", "db-0");
+        let mut rig = Rig::new(&[&db]);
+        rig.attach("here");
+        rig.api.attachments[0].detach_error = Some(VolumeError {
+            time: None,
+            message: message.into(),
+        });
+        rig.delete(&[&db]);
+        rig.run_until(415.0);
+        assert!(rig.status().blocked);
+        assert_eq!(rig.moves.load().stuck == 0, keeps_room);
+        rig.run_until(430.0);
+        assert_eq!(rig.moves.load().stuck, 1);
+    }
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use holdfast_common::drain::{CloudErrorClass, DrainPhase, DrainStatus, Notice, RefusalKind};
+use holdfast_common::time::Span;
 
 use super::fixtures::{SECOND, app, scenario};
 use crate::drain::run;
@@ -49,11 +50,14 @@ fn a_throttled_detach_lowers_the_slots_and_a_stuck_one_is_named() {
     ];
     let faults =
         vec![Fault::Cloud(Operation::Detach, THROTTLED).during(Duration::ZERO, 60 * SECOND)];
-    let trace = run(&Scenario {
+    let mut scenario = Scenario {
         faults,
+        // Late in a drain the status is written every 30 s, and it must show each round.
+        attach_takes: 30 * SECOND,
         ..scenario(4, apps)
-    })
-    .unwrap();
+    };
+    scenario.config.timeout = Span::from_secs(1000);
+    let trace = run(&scenario).unwrap();
 
     let mut allowed: Vec<_> = trace
         .answers
@@ -65,8 +69,8 @@ fn a_throttled_detach_lowers_the_slots_and_a_stuck_one_is_named() {
         allowed.starts_with(&[4]) && allowed.windows(3).any(|it| it == [1, 2, 3]),
         "{allowed:?}"
     );
-    // The attacher tries three volumes 6 times, and the stuck one at most 11 times.
-    assert!(trace.count(&Notice::CloudError(CloudErrorClass::Throttled)) <= 29);
+    // The attacher tries three volumes 6 times, and the stuck one at most 12 times.
+    assert!(trace.count(&Notice::CloudError(CloudErrorClass::Throttled)) <= 30);
     let outcome = trace.outcome();
     assert_eq!((outcome.phase, outcome.moved), (DrainPhase::Failed, 39));
     let named = "shop/a-stuck-0: after 2m, still waiting for volume disk-a-stuck-0 to detach";
