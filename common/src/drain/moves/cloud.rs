@@ -8,7 +8,7 @@ use crate::config::CloudErrorClass::{self, Busy, Permanent, Throttled, TryAgain}
 use crate::config::ErrorPattern;
 
 /// The CSI attacher's own longest back-off.
-const MAX_HINT: Duration = Duration::from_secs(300);
+pub const MAX_ATTACHER_BACKOFF: Duration = Duration::from_secs(300);
 
 /// The first match wins. A bare `LimitExceeded` or `429` must never be here: the first also covers
 /// full nodes, and the second occurs inside ids.
@@ -110,7 +110,9 @@ pub fn retry_hint(message: &str) -> Option<Duration> {
                 _ => 1.0,
             };
             let seconds = number.trim_end_matches('.').parse::<f64>().ok()? * scale;
-            Some(Duration::from_secs_f64(seconds.min(MAX_HINT.as_secs_f64())))
+            Some(Duration::from_secs_f64(
+                seconds.min(MAX_ATTACHER_BACKOFF.as_secs_f64()),
+            ))
         });
     hints.max().filter(|hint| !hint.is_zero())
 }

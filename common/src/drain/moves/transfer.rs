@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::cloud::{classify, retry_hint};
+use super::cloud::{MAX_ATTACHER_BACKOFF, classify, retry_hint};
 use super::leaving_pod::LeavingPod;
 use super::replacement::{Replacement, State};
 use super::replacements::Replacements;
@@ -18,8 +18,6 @@ use crate::time::Uptime;
 
 /// The attacher's first retries come seconds apart, too soon to show that fewer slots did not help.
 const BETWEEN_COUNTED_REFUSALS: Duration = Duration::from_secs(5);
-/// The attacher's longest wait before it tries again.
-const MAX_BACKOFF: Duration = Duration::from_secs(300);
 
 #[derive(PartialEq)]
 enum Step {
@@ -232,7 +230,7 @@ impl Transfer {
             Step::AwaitReplacement { is_required, .. } => (config.reattach_timeout, is_required),
             Step::Attach { .. } => (config.reattach_timeout, self.error.is_some()),
         };
-        self.is_long_overdue = self.waited.elapsed >= deadline.0 + MAX_BACKOFF;
+        self.is_long_overdue = self.waited.elapsed >= deadline.0 + MAX_ATTACHER_BACKOFF;
         if self.waited.elapsed < deadline.0 {
             return;
         }
