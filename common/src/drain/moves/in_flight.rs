@@ -108,8 +108,9 @@ impl Move {
             || self.transfers().iter().any(Transfer::is_stuck)
     }
 
-    fn is_throttled(&self) -> bool {
-        self.transfers().iter().any(Transfer::is_throttled)
+    /// A volume that has arrived still has its last error, and needs no room.
+    fn waits_for_room(&self) -> bool {
+        (self.transfers().iter()).any(|it| !it.is_over() && it.is_throttled())
     }
 
     /// Whether a pod of it has left or is leaving, so that it is too late to take it back.
@@ -244,7 +245,7 @@ impl Moves {
             false
         });
         // While the cloud refuses one move, the end of another proves nothing.
-        if self.iter().any(Move::is_throttled) {
+        if (self.iter().flat_map(Move::transfers)).any(Transfer::is_throttled) {
             changes.feedback.clean_moves = 0;
         }
         changes
@@ -265,7 +266,7 @@ impl Moves {
     pub fn load(&self) -> Load {
         Load {
             moves: self.count(Move::takes_slot),
-            stuck: self.count(|it| it.takes_slot() && it.is_stuck() && !it.is_throttled()),
+            stuck: self.count(|it| it.takes_slot() && it.is_stuck() && !it.waits_for_room()),
         }
     }
 

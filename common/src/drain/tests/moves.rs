@@ -200,6 +200,36 @@ fn an_overdue_throttled_move_keeps_its_room_for_the_attachers_longest_back_off()
 }
 
 #[test]
+fn a_throttled_volume_that_has_arrived_keeps_no_room_for_a_stuck_one() {
+    let other = Volume {
+        handle: "other".into(),
+        ..Volume::default()
+    };
+    let mut db = with_disk("StatefulSet", "db-0");
+    db.mounts.push(Mount::Disk(other.clone()));
+    let mut rig = Rig::new(&[&db]);
+    rig.delete(&[&db]);
+    rig.api.pods = vec![running(&db, "db-0")];
+    let failing = |volume: Volume, message: &str| Attachment {
+        name: volume.attachment_name("there"),
+        attach_error: Some(VolumeError {
+            time: None,
+            message: message.into(),
+        }),
+        ..Attachment::default()
+    };
+    rig.api.attachments = vec![
+        failing(disk(), "RequestLimitExceeded"),
+        failing(other, "AttachmentLimitExceeded"),
+    ];
+    rig.run_until(5.0);
+    assert_eq!(rig.moves.load().stuck, 0);
+    rig.api.attachments[0].attached = true;
+    rig.run_until(10.0);
+    assert_eq!(rig.moves.load().stuck, 1);
+}
+
+#[test]
 fn a_replacement_without_a_node_keeps_the_slot_only_if_it_is_required() {
     for are_required in [false, true] {
         let db = with_disk("StatefulSet", "db-0");
