@@ -44,6 +44,7 @@ pub use self::api::{
 pub use self::calls::{WatchCursor, WatchEnd};
 pub use self::journal::Journal;
 pub use self::machine::Drain;
+pub use self::moves::is_timeout;
 pub use self::plan::{
     AGENT_LABEL, Concern, Group, Inventory, NodeHealth, NodeLease, Objection, Plan, Preflight, Stay,
 };

@@ -78,6 +78,22 @@ pub fn classify(
     known.map_or(TryAgain, |(_, class)| *class)
 }
 
+/// Whether the attacher or the driver only stopped waiting, so that the cloud may still be working
+/// on the call.
+pub fn is_timeout(message: &str) -> bool {
+    let text = message.to_lowercase();
+    let phrases = [
+        "deadlineexceeded",
+        "deadline exceeded",
+        "context canceled",
+        "timed out waiting for the condition",
+        "an operation with the given volume",
+        "within the alloted time",
+        "within the allotted time",
+    ];
+    phrases.iter().any(|phrase| text.contains(phrase))
+}
+
 /// The wait that `message` asks for, as in `RetryAfter: 30s` or `try again after '900' seconds`.
 pub fn retry_hint(message: &str) -> Option<Duration> {
     let text = message.to_lowercase();
@@ -221,6 +237,17 @@ mod tests {
             class: Throttled,
         }];
         assert_eq!(classify("VolumeInUse", None, &patterns), Throttled);
+    }
+
+    #[test]
+    fn a_timeout_is_told_from_a_refusal() {
+        for message in [
+            "code = DeadlineExceeded desc = context deadline exceeded",
+            "code = Aborted desc = An operation with the given Volume ID a already exists",
+        ] {
+            assert!(is_timeout(message), "{message}");
+        }
+        assert!(!is_timeout("code = Internal desc = RequestLimitExceeded"));
     }
 
     #[test]

@@ -10,6 +10,7 @@ mod search;
 mod transfer;
 mod verdict;
 
+pub use self::cloud::is_timeout;
 pub use self::eviction::Permission;
 pub use self::in_flight::{Move, Moves, Permit};
 pub use self::leaving_pod::LeavingPod;
