@@ -83,7 +83,8 @@ impl Drop for Running<'_> {
 }
 
 impl Cloud {
-    pub(super) fn new(client: Client, record: watch::Sender<Record>) -> Self {
+    /// It takes no time until it is told otherwise, and notes what it does in `record`.
+    pub fn new(client: Client, record: watch::Sender<Record>) -> Self {
         let state = State {
             weather: Weather::taking(Duration::ZERO),
             running: 0,
@@ -104,8 +105,8 @@ impl Cloud {
         change(&mut self.state.lock().unwrap().weather);
     }
 
-    /// Serves the VolumeAttachments of `nodes`.
-    pub(super) async fn serve(self, nodes: Vec<String>) {
+    /// Serves the VolumeAttachments of `nodes`, whatever their driver, until it is dropped.
+    pub async fn serve(self, nodes: Vec<String>) {
         let mut deleted = HashMap::new();
         let mut tasks = JoinSet::new();
         let mut seen = events(self.attachments.clone()).applied_objects().boxed();

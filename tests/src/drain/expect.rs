@@ -53,7 +53,7 @@ impl Pool<'_> {
     }
 
     /// Waits for `Done` on every node. No volume may have been attached there at that moment, and
-    /// `pods` pods must have left, none of them from the spare node.
+    /// `pods` pods must have left, none of them from a spare node.
     pub async fn expect_clean_drain(&self, pods: usize) -> Result<Record> {
         let is_done = |record: &Record| {
             let mut nodes = self.nodes.iter();
@@ -70,7 +70,10 @@ impl Pool<'_> {
         }
         ensure!(
             record.departures.len() == pods
-                && record.departures.iter().all(|one| one.node != self.spare),
+                && record
+                    .departures
+                    .iter()
+                    .all(|one| !self.spares.contains(&one.node)),
             "{}: a replacement was evicted: {:?}",
             self.name,
             record.departed()

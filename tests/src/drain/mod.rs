@@ -15,7 +15,7 @@ mod workload;
 
 pub use self::cloud::{Cloud, Fault, Operation, Weather};
 pub use self::expect::side_by_side;
-pub use self::pool::{Pool, limited, start_lab};
+pub use self::pool::{Layout, Pool, limited, start_lab};
 pub use self::record::{Departure, Record};
 pub use self::rights::grant as grant_rights_in;
 pub use self::workload::{Storage, Workload};

@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -64,14 +65,33 @@ pub fn limited(limit: u32) -> DrainConfig {
     }
 }
 
+/// What a pool has beside the nodes to drain.
+#[derive(Clone, Copy, Debug)]
+pub struct Layout {
+    /// The CSI driver of its disks. It has no CSIDriver object, so it attaches.
+    pub driver: &'static str,
+    pub spares: NonZeroUsize,
+}
+
+impl Default for Layout {
+    fn default() -> Self {
+        Self {
+            driver: "disk.lab.example",
+            spares: NonZeroUsize::MIN,
+        }
+    }
+}
+
 pub struct Pool<'a> {
     pub lab: &'a Lab,
     /// Also the namespace of its workloads.
     pub name: String,
     /// The nodes to drain.
     pub nodes: Vec<String>,
-    /// Where their pods go.
+    /// The first of `spares`.
     pub spare: String,
+    /// Where their pods go.
+    pub spares: Vec<String>,
     pub cloud: Cloud,
     record: watch::Sender<Record>,
     kubelets: AbortHandle,
@@ -81,7 +101,16 @@ pub struct Pool<'a> {
 impl<'a> Pool<'a> {
     /// Returns once all pods of `workloads` run. Until it is told otherwise, the cloud takes no time.
     pub async fn start(lab: &'a Lab, name: &str, workloads: &[Workload]) -> Result<Self> {
-        let pool = Self::without_holdfast(lab, name, workloads).await?;
+        Self::start_with(lab, name, Layout::default(), workloads).await
+    }
+
+    pub async fn start_with(
+        lab: &'a Lab,
+        name: &str,
+        layout: Layout,
+        workloads: &[Workload],
+    ) -> Result<Self> {
+        let pool = Self::lay_out(lab, name, layout, workloads).await?;
         rights::grant(lab, &pool.holdfast_namespace()).await?;
         Ok(pool)
     }
@@ -92,10 +121,21 @@ impl<'a> Pool<'a> {
         name: &str,
         workloads: &[Workload],
     ) -> Result<Self> {
+        Self::lay_out(lab, name, Layout::default(), workloads).await
+    }
+
+    pub(super) async fn lay_out(
+        lab: &'a Lab,
+        name: &str,
+        layout: Layout,
+        workloads: &[Workload],
+    ) -> Result<Self> {
         let last = workloads.iter().map(|workload| workload.home).max();
         let nodes = (0..=last.unwrap_or(0)).map(|number| format!("{name}-{number}"));
         let (nodes, spare): (Vec<_>, _) = (nodes.collect(), format!("{name}-spare"));
-        let all_nodes: Vec<_> = nodes.iter().chain([&spare]).cloned().collect();
+        let further = (2..=layout.spares.get()).map(|number| format!("{spare}-{number}"));
+        let spares: Vec<_> = [spare.clone()].into_iter().chain(further).collect();
+        let all_nodes = [&nodes[..], &spares].concat();
         let record = watch::Sender::new(Record {
             disks: workloads.iter().flat_map(|it| it.disks(name)).collect(),
             ..Record::default()
@@ -115,16 +155,17 @@ impl<'a> Pool<'a> {
             name: name.into(),
             nodes,
             spare,
+            spares,
             cloud,
             record,
             kubelets,
             _stand_ins: stand_ins,
         };
-        pool.deploy(workloads).await?;
+        pool.deploy(layout.driver, workloads).await?;
         Ok(pool)
     }
 
-    async fn deploy(&self, workloads: &[Workload]) -> Result<()> {
+    async fn deploy(&self, driver: &str, workloads: &[Workload]) -> Result<()> {
         let mut namespace = Namespace::default();
         namespace.metadata.name = Some(self.name.clone());
         Api::all(self.lab.client())
@@ -134,8 +175,8 @@ impl<'a> Pool<'a> {
             kubelets::register(self.lab.client(), node).await?;
         }
         let manifests = workloads.iter().flat_map(|workload| {
-            let nodes = [self.nodes[workload.home].clone(), self.spare.clone()];
-            workload.manifests(&self.name, &nodes)
+            let nodes = [&self.nodes[workload.home..=workload.home], &self.spares].concat();
+            workload.manifests(&self.name, driver, &nodes)
         });
         let items: Vec<_> = manifests.collect();
         let list = json!({ "apiVersion": "v1", "kind": "List", "items": items });
@@ -154,12 +195,17 @@ impl<'a> Pool<'a> {
     /// Leaves its pods nowhere to go, until [`Pool::add_spare`].
     pub async fn remove_spare(&self) -> Result<()> {
         let nodes = Api::<Node>::all(self.lab.client());
-        nodes.delete(&self.spare, &Default::default()).await?;
+        for spare in &self.spares {
+            nodes.delete(spare, &Default::default()).await?;
+        }
         Ok(())
     }
 
     pub async fn add_spare(&self) -> Result<()> {
-        kubelets::register(self.lab.client(), &self.spare).await
+        for spare in &self.spares {
+            kubelets::register(self.lab.client(), spare).await?;
+        }
+        Ok(())
     }
 
     pub fn pods(&self) -> Api<Pod> {

@@ -4,9 +4,6 @@ use serde_json::{Value, json};
 
 use super::kubelets::{STOP_SECONDS, UNREADY};
 
-/// The CSI driver of the lab's disks. It has no CSIDriver object, so it attaches.
-const DRIVER: &str = "disk.lab.example";
-
 #[derive(Clone, Debug)]
 pub enum Storage {
     None,
@@ -23,7 +20,7 @@ pub enum Storage {
     },
 }
 
-/// A StatefulSet unless it says otherwise. Its pods start on one node, and can move to the spare.
+/// A StatefulSet unless it says otherwise. Its pods start on one node, and can move to a spare.
 #[derive(Clone, Debug)]
 pub struct Workload {
     name: &'static str,
@@ -145,7 +142,7 @@ impl Workload {
     }
 
     /// `nodes` are those that its pods may run on.
-    pub(super) fn manifests(&self, namespace: &str, nodes: &[String]) -> Vec<Value> {
+    pub(super) fn manifests(&self, namespace: &str, driver: &str, nodes: &[String]) -> Vec<Value> {
         let mode = match self.storage {
             Storage::Shared(mode) => mode,
             _ => "ReadWriteOnce",
@@ -154,7 +151,7 @@ impl Workload {
             let name = format!("{namespace}-{claim}");
             let mut spec = match &self.storage {
                 Storage::Other { source, .. } => source.clone(),
-                _ => json!({ "csi": { "driver": DRIVER, "volumeHandle": name } }),
+                _ => json!({ "csi": { "driver": driver, "volumeHandle": name } }),
             };
             spec["accessModes"] = json!([mode]);
             spec["capacity"] = json!({ "storage": "1Gi" });

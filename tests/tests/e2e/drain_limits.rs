@@ -59,7 +59,7 @@ async fn the_quota_drops_from_5_to_1(lab: &Lab) -> Result<()> {
     let config = DrainConfig {
         detach_timeout: deadline,
         reattach_timeout: deadline,
-        ..DrainConfig::default()
+        ..limited(4)
     };
     let agent = pool.start_agent(config).await?;
     pool.cloud.set(Weather {
@@ -111,7 +111,7 @@ async fn three_nodes<'a>(
 async fn three_nodes_share_the_clusters_slots(lab: &Lab) -> Result<()> {
     let config = DrainConfig {
         cluster_eviction_limit: NonZeroU32::new(4).unwrap(),
-        ..DrainConfig::default()
+        ..limited(4)
     };
     let (pool, _) = three_nodes(lab, "three", config).await?;
     pool.cloud.set(Weather::taking(2 * SECOND));

@@ -7,7 +7,7 @@ use holdfast_common::config::{Auto, DrainConfig, Mode, PlainHttpUrl};
 use holdfast_common::drain::DrainPhase;
 use holdfast_common::time::Span;
 use holdfast_tests::agent::Agent;
-use holdfast_tests::drain::{Pool, Storage, Weather, Workload, crowd, start_lab};
+use holdfast_tests::drain::{Pool, Storage, Weather, Workload, crowd, limited, start_lab};
 use holdfast_tests::lab::{self, Lab, LeaseWrite, wait_until};
 use holdfast_tests::says;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -178,7 +178,7 @@ fn the_heartbeat_keeps_its_time_while_250_pods_leave() -> Result<()> {
             "spec": { "holderIdentity": pool.node(), "leaseDurationSeconds": 40, "renewTime": MicroTime(jiff::Timestamp::now()) },
         });
         lab.apply(&lease.to_string()).await?;
-        let mut config = Pool::config(DrainConfig::default());
+        let mut config = Pool::config(limited(4));
         config.heartbeat.mode = Mode::Renew;
         config.heartbeat.ride_through = Auto::Fixed(Span(SECOND * 93 / 2));
         config.heartbeat.max_cover = Span::from_secs(3600);
