@@ -7,6 +7,7 @@
 //! [`drain`] does the same for the drain, with models of its own.
 
 pub mod chaos;
+pub mod cloud;
 pub mod drain;
 pub mod failover;
 pub mod fleet;
