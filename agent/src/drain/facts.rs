@@ -262,6 +262,7 @@ pub fn attachment(attachment: storage::VolumeAttachment) -> Attachment {
         name: attachment.metadata.name.unwrap_or_default(),
         persistent_volume: attachment.spec.source.persistent_volume_name,
         attached: status.attached,
+        deleted: attachment.metadata.deletion_timestamp.is_some(),
         attach_error: status.attach_error.map(error),
         detach_error: status.detach_error.map(error),
     }

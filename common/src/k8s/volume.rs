@@ -128,6 +128,8 @@ pub struct Attachment {
     pub name: String,
     pub persistent_volume: Option<String>,
     pub attached: bool,
+    /// Its deletion has been asked for, so the detach has begun.
+    pub deleted: bool,
     pub attach_error: Option<VolumeError>,
     pub detach_error: Option<VolumeError>,
 }

@@ -173,6 +173,7 @@ impl World<'_> {
             name: name.into(),
             persistent_volume: volumes.disks[place.0].volume.persistent_volume.clone(),
             attached: found.attached,
+            deleted: found.is_deleted(),
             attach_error: found.error.clone().filter(|_| !found.is_deleted()),
             detach_error: found.error.clone().filter(|_| found.is_deleted()),
         })
