@@ -1,10 +1,11 @@
-//! Stands in for the CSI attacher and the cloud behind it.
+//! Stands in for the CSI attacher and the cloud behind it: the simulator's model, in real time.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
+use holdfast_sim::cloud::{self as model, Attachment, CloudConfig, Failure, Outcome};
 use jiff::Timestamp;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -12,85 +13,65 @@ use kube::api::Patch;
 use kube::runtime::WatchStreamExt;
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
-use tokio::sync::watch;
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::timeout;
 
 use super::pool::events;
 use super::record::{Finished, Record};
-
-/// The attacher doubles its wait after each failure, between these two.
-const FIRST_BACKOFF: Duration = Duration::from_secs(1);
-const MAX_BACKOFF: Duration = Duration::from_secs(300);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operation {
-    Attach,
-    Detach,
-}
-
-/// How the cloud behaves.
-#[derive(Clone, Debug)]
-pub struct Weather {
-    /// It runs this many operations at once, and refuses the rest.
-    pub quota: usize,
-    pub latency: Duration,
-    pub faults: Vec<Fault>,
-}
-
-/// Fails an operation on every volume whose name ends in `volume`.
-#[derive(Clone, Debug)]
-pub struct Fault {
-    pub operation: Operation,
-    pub volume: &'static str,
-    pub message: &'static str,
-}
-
-impl Weather {
-    pub const THROTTLED: &str =
-        "rpc error: code = Internal desc = StatusCode: 503, api error RequestLimitExceeded";
-
-    /// No quota and no faults.
-    pub fn taking(latency: Duration) -> Self {
-        Self {
-            quota: usize::MAX,
-            latency,
-            faults: Vec::new(),
-        }
-    }
-}
+use super::weather::{Fault, Operation, Weather};
 
 struct State {
-    weather: Weather,
-    running: usize,
+    model: model::Cloud<String>,
+    faults: Vec<Fault>,
+    /// Leads to the task that writes each VolumeAttachment.
+    writers: HashMap<Attachment<String>, mpsc::UnboundedSender<Outcome<String>>>,
+}
+
+impl State {
+    /// Returns how long the model may be left alone.
+    fn advance(&mut self, now: Duration) -> Duration {
+        let outcomes = self.model.advance(now, |attachment, operation| {
+            let fault = self.faults.iter().find(|fault| {
+                fault.operation == operation.into() && attachment.volume.ends_with(fault.volume)
+            });
+            fault.map(|fault| fault.message.into())
+        });
+        for outcome in outcomes {
+            _ = self.writers[&outcome.attachment].send(outcome);
+        }
+        (self.model.next_wake()).map_or(Duration::MAX, |wake| wake - now)
+    }
 }
 
 /// A handle.
 #[derive(Clone)]
 pub struct Cloud {
     state: Arc<Mutex<State>>,
+    /// The model's time zero.
+    began: Instant,
+    requested: Arc<Notify>,
     attachments: Api<VolumeAttachment>,
     record: watch::Sender<Record>,
-}
-
-/// Counts against the quota until it is dropped.
-struct Running<'a>(&'a Mutex<State>);
-
-impl Drop for Running<'_> {
-    fn drop(&mut self) {
-        self.0.lock().unwrap().running -= 1;
-    }
 }
 
 impl Cloud {
     /// It takes no time until it is told otherwise, and notes what it does in `record`.
     pub fn new(client: Client, record: watch::Sender<Record>) -> Self {
+        Self::seeded(client, record, 0)
+    }
+
+    /// As [`Cloud::new`], with a seed for its uneven call times.
+    pub fn seeded(client: Client, record: watch::Sender<Record>, seed: u64) -> Self {
         let state = State {
-            weather: Weather::taking(Duration::ZERO),
-            running: 0,
+            model: model::Cloud::new(Weather::taking(Duration::ZERO).config(), seed),
+            faults: Vec::new(),
+            writers: HashMap::new(),
         };
         Self {
             state: Arc::new(Mutex::new(state)),
+            began: Instant::now(),
+            requested: Arc::default(),
             attachments: Api::all(client),
             record,
         }
@@ -98,17 +79,37 @@ impl Cloud {
 
     /// Holds for calls from now on.
     pub fn set(&self, weather: Weather) {
-        self.state.lock().unwrap().weather = weather;
+        let mut state = self.state.lock().unwrap();
+        state.model.config = weather.config();
+        state.faults = weather.faults;
     }
 
+    /// Holds for calls from now on. The faults stay.
+    pub fn configure(&self, config: CloudConfig) {
+        self.state.lock().unwrap().model.config = config;
+    }
+
+    /// What `change` leaves alone stays as it was configured.
     pub fn change(&self, change: impl FnOnce(&mut Weather)) {
-        change(&mut self.state.lock().unwrap().weather);
+        let State { model, faults, .. } = &mut *self.state.lock().unwrap();
+        let config = &mut model.config;
+        let mut weather = Weather {
+            quota: config.quota,
+            latency: config.attach_takes,
+            faults: std::mem::take(faults),
+        };
+        change(&mut weather);
+        if weather.latency != config.attach_takes {
+            *config = config.clone().taking(weather.latency);
+        }
+        (config.quota, *faults) = (weather.quota, weather.faults);
     }
 
     /// Serves the VolumeAttachments of `nodes`, whatever their driver, until it is dropped.
     pub async fn serve(self, nodes: Vec<String>) {
         let mut deleted = HashMap::new();
         let mut tasks = JoinSet::new();
+        tasks.spawn(self.clone().keep_time());
         let mut seen = events(self.attachments.clone()).applied_objects().boxed();
         while let Some(next) = seen.next().await {
             let Some(attachment) = next.ok().filter(|it| nodes.contains(&it.spec.node_name)) else {
@@ -124,68 +125,87 @@ impl Cloud {
         }
     }
 
-    async fn look_after(self, attachment: VolumeAttachment, mut deleted: watch::Receiver<bool>) {
-        let (name, spec) = (attachment.name_any(), attachment.spec);
-        let volume = spec.source.persistent_volume_name.unwrap_or_default();
-        let place = (volume.clone(), spec.node_name);
-        let attach = async {
-            self.set_finalizers(&name, &["lab.example/attacher"]).await;
-            self.carry_out(Operation::Attach, &name, &volume).await;
-            self.set_status(&name, json!({ "attached": true, "attachError": null }))
-                .await;
-            self.record
-                .send_modify(|record| _ = record.attached.insert(place.clone()));
-            std::future::pending().await
-        };
-        tokio::select! {
-            () = attach => {}
-            _ = deleted.wait_for(|deleted| *deleted) => {}
+    async fn keep_time(self) {
+        loop {
+            let idle = self.state.lock().unwrap().advance(self.began.elapsed());
+            _ = timeout(idle, self.requested.notified()).await;
         }
-        self.carry_out(Operation::Detach, &name, &volume).await;
-        self.record
-            .send_modify(|record| _ = record.attached.remove(&place));
-        self.set_finalizers(&name, &[]).await;
     }
 
-    async fn carry_out(&self, operation: Operation, attachment: &str, volume: &str) {
-        let mut backoff = FIRST_BACKOFF;
-        while let Err(message) = self.call(operation, volume).await {
-            self.record.send_modify(|record| record.refused_calls += 1);
-            let field = match operation {
-                Operation::Attach => "attachError",
-                Operation::Detach => "detachError",
-            };
-            let error = json!({ "time": Time(Timestamp::now()), "message": message });
-            self.set_status(attachment, json!({ field: error })).await;
-            sleep(backoff).await;
-            backoff = MAX_BACKOFF.min(backoff * 2);
+    fn request(&self, request: impl FnOnce(&mut State, Duration)) {
+        request(&mut self.state.lock().unwrap(), self.began.elapsed());
+        self.requested.notify_one();
+    }
+
+    async fn look_after(self, object: VolumeAttachment, mut deleted: watch::Receiver<bool>) {
+        let (name, spec) = (object.name_any(), object.spec);
+        let attachment = Attachment {
+            volume: spec.source.persistent_volume_name.unwrap_or_default(),
+            node: spec.node_name,
+        };
+        self.set_finalizers(&name, &["lab.example/attacher"]).await;
+        let (writer, mut outcomes) = mpsc::unbounded_channel();
+        self.request(|state, now| {
+            state.writers.insert(attachment.clone(), writer);
+            // Keeping a disk to one node is left to the attach/detach controller.
+            state.model.create(now, attachment.clone(), true);
+        });
+        let detach = async {
+            _ = deleted.wait_for(|deleted| *deleted).await;
+            self.request(|state, now| state.model.delete(now, attachment));
+        };
+        let write = async {
+            while let Some(outcome) = outcomes.recv().await {
+                let is_last =
+                    outcome.operation == model::Operation::Detach && outcome.result.is_ok();
+                self.write(&name, outcome).await;
+                if is_last {
+                    break;
+                }
+            }
+        };
+        tokio::join!(detach, write);
+    }
+
+    async fn write(&self, name: &str, outcome: Outcome<String>) {
+        let operation = outcome.operation.into();
+        if let Err(failure) = outcome.result {
+            return self.write_failure(name, operation, &failure).await;
         }
+        let place = (outcome.attachment.volume, outcome.attachment.node);
         self.record.send_modify(|record| {
             record.finished.push(Finished {
                 operation,
-                volume: volume.into(),
-                at: Instant::now(),
+                volume: place.0.clone(),
+                at: self.began + outcome.at,
             });
         });
+        match operation {
+            Operation::Attach => {
+                self.set_status(name, json!({ "attached": true, "attachError": null }))
+                    .await;
+                self.record
+                    .send_modify(|record| _ = record.attached.insert(place));
+            }
+            Operation::Detach => {
+                self.record
+                    .send_modify(|record| _ = record.attached.remove(&place));
+                self.set_finalizers(name, &[]).await;
+            }
+        }
     }
 
-    async fn call(&self, operation: Operation, volume: &str) -> Result<(), &'static str> {
-        let latency = {
-            let State { weather, running } = &mut *self.state.lock().unwrap();
-            let applies =
-                |fault: &&Fault| fault.operation == operation && volume.ends_with(fault.volume);
-            if let Some(fault) = weather.faults.iter().find(applies) {
-                return Err(fault.message);
-            }
-            if *running >= weather.quota {
-                return Err(Weather::THROTTLED);
-            }
-            *running += 1;
-            weather.latency
+    async fn write_failure(&self, name: &str, operation: Operation, failure: &Failure) {
+        self.record.send_modify(|record| match failure {
+            Failure::Refused(_) => record.refused_calls += 1,
+            Failure::TimedOut => record.timed_out_calls += 1,
+        });
+        let field = match operation {
+            Operation::Attach => "attachError",
+            Operation::Detach => "detachError",
         };
-        let _running = Running(&self.state);
-        sleep(latency).await;
-        Ok(())
+        let error = json!({ "time": Time(Timestamp::now()), "message": failure.message() });
+        self.set_status(name, json!({ field: error })).await;
     }
 
     // These fail only for an attachment that is gone.

@@ -11,11 +11,13 @@ mod kubelets;
 mod pool;
 mod record;
 mod rights;
+mod weather;
 mod workload;
 
-pub use self::cloud::{Cloud, Fault, Operation, Weather};
+pub use self::cloud::Cloud;
 pub use self::expect::side_by_side;
 pub use self::pool::{Layout, Pool, limited, start_lab};
 pub use self::record::{Departure, Record};
 pub use self::rights::grant as grant_rights_in;
+pub use self::weather::{Fault, Operation, Weather};
 pub use self::workload::{Storage, Workload};

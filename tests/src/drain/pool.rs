@@ -66,17 +66,20 @@ pub fn limited(limit: u32) -> DrainConfig {
 }
 
 /// What a pool has beside the nodes to drain.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Layout {
     /// The CSI driver of its disks. It has no CSIDriver object, so it attaches.
-    pub driver: &'static str,
+    pub driver: String,
     pub spares: NonZeroUsize,
+    /// For its cloud's uneven call times.
+    pub seed: u64,
 }
 
 impl Default for Layout {
     fn default() -> Self {
         Self {
-            driver: "disk.lab.example",
+            driver: "disk.lab.example".into(),
+            seed: 0,
             spares: NonZeroUsize::MIN,
         }
     }
@@ -140,7 +143,7 @@ impl<'a> Pool<'a> {
             disks: workloads.iter().flat_map(|it| it.disks(name)).collect(),
             ..Record::default()
         });
-        let cloud = Cloud::new(lab.client(), record.clone());
+        let cloud = Cloud::seeded(lab.client(), record.clone(), layout.seed);
         let mut stand_ins = JoinSet::new();
         stand_ins.spawn(cloud.clone().serve(all_nodes.clone()));
         let kubelets = stand_ins.spawn(kubelets::serve(
@@ -149,7 +152,9 @@ impl<'a> Pool<'a> {
             all_nodes,
             record.clone(),
         ));
-        stand_ins.spawn(note_answers(lab.client(), nodes.clone(), record.clone()));
+        for node in &nodes {
+            stand_ins.spawn(note_answers(lab.client(), node.clone(), record.clone()));
+        }
         let pool = Self {
             lab,
             name: name.into(),
@@ -161,7 +166,7 @@ impl<'a> Pool<'a> {
             kubelets,
             _stand_ins: stand_ins,
         };
-        pool.deploy(layout.driver, workloads).await?;
+        pool.deploy(&layout.driver, workloads).await?;
         Ok(pool)
     }
 
@@ -391,10 +396,12 @@ where
         .boxed()
 }
 
-async fn note_answers(client: Client, nodes: Vec<String>, record: watch::Sender<Record>) {
-    let mut seen = events(Api::<Node>::all(client)).applied_objects().boxed();
+async fn note_answers(client: Client, name: String, record: watch::Sender<Record>) {
+    let only_it = watcher::Config::default().fields(&format!("metadata.name={name}"));
+    let seen = watcher(Api::<Node>::all(client), only_it).default_backoff();
+    let mut seen = seen.applied_objects().boxed();
     while let Some(next) = seen.next().await {
-        let Some(node) = next.ok().filter(|node| nodes.contains(&node.name_any())) else {
+        let Ok(node) = next else {
             continue;
         };
         let text = node.annotations().get(STATUS_ANNOTATION);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use holdfast_common::drain::{DrainPhase, DrainStatus};
 
-use super::cloud::Operation;
+use super::weather::Operation;
 
 #[derive(Clone, Debug, Default)]
 pub struct Record {
@@ -15,6 +15,8 @@ pub struct Record {
     pub attached: BTreeSet<(String, String)>,
     pub finished: Vec<Finished>,
     pub refused_calls: u32,
+    /// Calls that the attacher gave up on, while the cloud carried on.
+    pub timed_out_calls: u32,
     /// The node of each running pod.
     pub running: BTreeMap<String, String>,
     pub departures: Vec<Departure>,
@@ -102,6 +104,17 @@ impl Record {
 
     pub fn most_in_flight(&self) -> usize {
         self.in_flight().into_iter().max().unwrap_or(0)
+    }
+
+    /// Each value that `slots.allowed` has had in the status of `node`, while it drained.
+    pub fn window(&self, node: &str) -> Vec<u32> {
+        let draining = self.answers.iter().filter(|answer| {
+            let phase = answer.status.phase;
+            answer.node == node && matches!(phase, DrainPhase::Draining | DrainPhase::Verifying)
+        });
+        let mut window: Vec<_> = draining.map(|answer| answer.status.slots.allowed).collect();
+        window.dedup();
+        window
     }
 
     /// The volumes that `node` had when its agent first said `Done`, if it has.

@@ -1,6 +1,7 @@
 //! The end-to-end tests. They share one binary, since each further one costs a long link.
 
 mod check_config;
+mod drain_clouds;
 mod drain_command;
 mod drain_faults;
 mod drain_limits;
