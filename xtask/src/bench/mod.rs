@@ -1,6 +1,7 @@
 //! `cargo xtask bench`
 
 mod chart;
+mod drain;
 mod failover;
 mod fleet;
 mod heartbeat;
@@ -16,14 +17,15 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use holdfast_tests::cost::{Crowd, DrainMemory, Footprint, Growth, ServerCosts, Soak};
 use holdfast_tests::deploy::{Image, Profile};
-use holdfast_tests::{drain, lab};
+use holdfast_tests::drain::bench::case_names;
+use holdfast_tests::lab;
 
 use self::report::Report;
 use crate::kubernetes;
 
 const BINARY_VARIABLE: &str = "HOLDFAST_BIN";
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
     /// Each baseline fault against real kubelets, with and without Holdfast (15 minutes)
     Heartbeat,
@@ -31,7 +33,7 @@ enum Part {
     Failover,
     /// Pods on nodes whose API server fails, with the balancer dropping it and not (18 minutes)
     Reconnect,
-    /// 24 volume pods drained by kubectl, one at a time, and by Holdfast (12 minutes)
+    /// Volume pods drained by kubectl and by Holdfast, on five clouds (14 minutes)
     Drain,
     /// The agent's peak memory while it drains large pods, and pods with many siblings (10 minutes)
     DrainMemory,
@@ -63,10 +65,7 @@ impl Part {
                 let image = Image::build(Profile::Release)?;
                 lab::sandboxed(async || reconnect::run(report, &image).await)
             }
-            Self::Drain => lab::sandboxed(async || {
-                let figures = drain::bench::run().await?;
-                report.record(&figures).and(figures.meets_its_targets())
-            }),
+            Self::Drain => lab::sandboxed(async || drain::run(report, &args.cases).await),
             Self::DrainMemory => lab::sandboxed(async || {
                 let figures = DrainMemory::measure().await?;
                 report.record(&figures).and(figures.meets_its_targets())
@@ -110,12 +109,19 @@ pub struct Args {
     /// How many nodes `crowd` has
     #[arg(long, value_name = "N", default_value_t = Crowd::NODES)]
     nodes: NonZeroUsize,
+    /// Run only these cases of `drain`, once each, and store nothing
+    #[arg(long = "case", value_name = "NAME", value_delimiter = ',', value_parser = case_names())]
+    cases: Vec<String>,
     #[command(flatten)]
     kubernetes: kubernetes::Choice,
 }
 
 /// A sandbox ends its process, so each part gets a process of its own.
 pub fn run(args: Args) -> Result<()> {
+    ensure!(
+        args.cases.is_empty() || args.parts == [Part::Drain],
+        "--case is for `bench drain` alone"
+    );
     args.kubernetes.apply()?;
     let binary = match (env::var_os(BINARY_VARIABLE), &args.parts[..]) {
         (Some(_), [part]) | (None, [part @ (Part::Costs | Part::Fleet)]) => {
@@ -135,12 +141,15 @@ pub fn run(args: Args) -> Result<()> {
             .args(["bench", &part, "--runs", &args.runs.to_string()])
             .args(["--nodes", &args.nodes.to_string(), "--output"])
             .arg(&args.output)
+            .args(args.cases.iter().flat_map(|case| ["--case", case]))
             .env(BINARY_VARIABLE, &binary)
             .status()
             .context("cannot run xtask again")?;
         failed.extend((!status.success()).then_some(part));
     }
-    println!("\nThe figures and charts are in {}", args.output.display());
+    if args.cases.is_empty() {
+        println!("\nThe figures and charts are in {}", args.output.display());
+    }
     ensure!(failed.is_empty(), "failed: {}", failed.join(", "));
     Ok(())
 }

@@ -1,0 +1,256 @@
+//! The clouds and workloads on which Holdfast's default settings are measured, and their targets.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use holdfast_sim::cloud::{CloudConfig, Preset};
+
+use super::contestant::{Entry, PODS};
+use super::figures::{Figures, Method, Target};
+use crate::drain::{Layout, Storage, Workload};
+
+const SPARES: NonZeroUsize = NonZeroUsize::new(2).unwrap();
+
+#[derive(Clone, Copy)]
+enum Aim {
+    /// All run again within this many times kubectl's time.
+    Total(f64),
+    /// The mean downtime is at most this many times kubectl's.
+    Downtime(f64),
+    /// All run again within this many times the floor.
+    Floor(f64),
+    /// No pod is down for this many seconds.
+    Worst(f64),
+    /// `slots.allowed` never falls.
+    SteadyWindow,
+}
+
+pub(super) struct Case {
+    pub name: &'static str,
+    cloud: CloudConfig,
+    workloads: Vec<Workload>,
+    pub methods: &'static [Method],
+    /// Roughly, by the slower method.
+    lasts: Duration,
+    aims: Vec<Aim>,
+}
+
+impl Case {
+    pub fn all() -> Vec<Self> {
+        use Aim::{Downtime, Floor, SteadyWindow, Total, Worst};
+        let [quota, roomy, batching, serial, crowded] = [
+            Preset::Quota,
+            Preset::Roomy,
+            Preset::Batching,
+            Preset::Serial,
+            Preset::Crowded,
+        ]
+        .map(Preset::config);
+        let unknown = |cloud: &CloudConfig| CloudConfig {
+            driver: CloudConfig::UNKNOWN_DRIVER.into(),
+            ..cloud.clone()
+        };
+        // The attacher's default of ten workers could never fill this quota.
+        let quota_20 = CloudConfig {
+            quota: 20,
+            workers: 100,
+            ..quota.clone()
+        };
+        let noisy = CloudConfig {
+            noise: 0.5,
+            ..roomy.clone()
+        };
+        let db = |pods| Workload::new("db", pods, Storage::Disk);
+        let five_nodes = (["a", "b", "c", "d", "e"].into_iter().enumerate())
+            .map(|(node, name)| Workload::new(name, 8, Storage::Disk).on_node(node));
+        // By its name it is among the first to leave.
+        let slow = Workload::new("archive", 1, Storage::Disk)
+            .with("terminationGracePeriodSeconds", 60.into())
+            .stopping_in(60);
+        let (with_room, without_room) = ([Total(1.5), Downtime(1.2)], [Total(1.1), Downtime(0.4)]);
+        vec![
+            Self::new("quota", &quota, 130, &[Floor(1.65), Worst(10.0)]),
+            Self::new("roomy", &roomy, 12, &with_room),
+            Self::new("batching", &batching, 22, &with_room),
+            Self::new("serial", &serial, 40, &without_room),
+            Self::new("crowded", &crowded, 70, &without_room),
+            Self::new(
+                "roomy-unknown",
+                &unknown(&roomy),
+                20,
+                &[Total(2.5), Downtime(1.2)],
+            ),
+            Self::new("serial-unknown", &unknown(&serial), 40, &without_room),
+            Self::new("five-nodes", &crowded, 110, &without_room).of(five_nodes),
+            Self::new("large", &quota_20, 65, &[Floor(1.3)])
+                .of([db(250)])
+                .without_kubectl(),
+            Self::new("slow-pod", &roomy, 70, &[SteadyWindow])
+                .of([slow, db(PODS - 1)])
+                .without_kubectl(),
+            Self::new("noisy", &noisy, 15, &[SteadyWindow]).without_kubectl(),
+        ]
+    }
+
+    fn new(name: &'static str, cloud: &CloudConfig, seconds: u64, aims: &[Aim]) -> Self {
+        Self {
+            name,
+            cloud: cloud.clone(),
+            workloads: vec![Workload::new("db", PODS, Storage::Disk)],
+            methods: &[Method::Kubectl, Method::Holdfast],
+            lasts: Duration::from_secs(seconds),
+            aims: aims.into(),
+        }
+    }
+
+    fn of(self, workloads: impl IntoIterator<Item = Workload>) -> Self {
+        Self {
+            workloads: workloads.into_iter().collect(),
+            ..self
+        }
+    }
+
+    fn without_kubectl(self) -> Self {
+        Self {
+            methods: &[Method::Holdfast],
+            ..self
+        }
+    }
+
+    pub fn entry(&self, method: Method) -> Entry {
+        Entry {
+            name: format!("{}-{method:?}", self.name).to_lowercase(),
+            method,
+            config: method.config(),
+            layout: Layout {
+                driver: self.cloud.driver.clone(),
+                spares: SPARES,
+                ..Layout::default()
+            },
+            workloads: self.workloads.clone(),
+            cloud: self.cloud.clone(),
+            lasts: self.lasts,
+        }
+    }
+
+    pub fn pods(&self) -> usize {
+        self.workloads.iter().map(Workload::replicas).sum()
+    }
+
+    /// The time of all detaches and attaches, with the quota always full.
+    fn floor(&self) -> f64 {
+        let one_move = self.cloud.detach_takes + self.cloud.attach_takes;
+        one_move.as_secs_f64() * self.pods() as f64 / self.cloud.quota as f64
+    }
+
+    /// What was not measured counts as a miss.
+    pub fn judge(&self, medians: &[Figures], windows: &[Vec<u32>]) -> Vec<Target> {
+        let of = |method, figure: fn(&Figures) -> f64| {
+            let median = medians.iter().find(|median| median.method == method);
+            median.map_or(f64::NAN, figure)
+        };
+        let ratio = |figure| of(Method::Holdfast, figure) / of(Method::Kubectl, figure);
+        let total: fn(&Figures) -> f64 = |it| it.total_seconds.0;
+        let (name, floor) = (self.name, self.floor());
+        let target = |aim: &Aim| match *aim {
+            Aim::Total(most) => Target::new(
+                format!("{name}: all running in at most {most} times kubectl's time"),
+                ratio(total),
+                |ratio| ratio <= most,
+            ),
+            Aim::Downtime(most) => Target::new(
+                format!("{name}: mean downtime at most {most} times kubectl's"),
+                ratio(|it| it.mean_downtime_seconds.0),
+                |ratio| ratio <= most,
+            ),
+            Aim::Floor(most) => Target::new(
+                format!("{name}: all running in at most {most} times the floor of {floor:.1} s"),
+                of(Method::Holdfast, total) / floor,
+                |ratio| ratio <= most,
+            ),
+            Aim::Worst(limit) => Target::new(
+                format!("{name}: no pod down for {limit} s"),
+                of(Method::Holdfast, |it| it.worst_downtime_seconds.0),
+                |seconds| seconds < limit,
+            ),
+            Aim::SteadyWindow => Target::new(
+                format!("{name}: the window loses no slot in any run"),
+                lost_slots(windows),
+                |slots| slots == 0.0,
+            ),
+        };
+        self.aims.iter().map(target).collect()
+    }
+}
+
+/// The sum of all falls.
+fn lost_slots(windows: &[Vec<u32>]) -> f64 {
+    if windows.is_empty() || windows.iter().any(Vec::is_empty) {
+        return f64::NAN;
+    }
+    let steps = windows.iter().flat_map(|window| window.windows(2));
+    steps
+        .map(|step| step[0].saturating_sub(step[1]))
+        .sum::<u32>()
+        .into()
+}
+
+#[cfg(test)]
+mod tests {
+    use holdfast_common::time::Seconds;
+
+    use super::*;
+
+    fn figures(method: Method, [total, mean, worst]: [f64; 3]) -> Figures {
+        Figures {
+            method,
+            total_seconds: Seconds(total),
+            mean_downtime_seconds: Seconds(mean),
+            worst_downtime_seconds: Seconds(worst),
+            refused_calls: 0,
+            left_attached: 0,
+        }
+    }
+
+    /// Beside a kubectl that takes 100 s for everything.
+    fn verdicts(name: &str, holdfast: [f64; 3], windows: &[Vec<u32>]) -> Vec<bool> {
+        let case = Case::all().into_iter().find(|case| case.name == name);
+        let medians = [
+            figures(Method::Kubectl, [100.0; 3]),
+            figures(Method::Holdfast, holdfast),
+        ];
+        let targets = case.unwrap().judge(&medians, windows);
+        targets.iter().map(|target| target.met).collect()
+    }
+
+    #[test]
+    fn each_target_is_missed_just_past_its_bound() {
+        for (name, bounds) in [
+            ("quota", [31.68, 0.0, 10.0]),
+            ("roomy", [150.0, 120.0, 0.0]),
+            ("batching", [150.0, 120.0, 0.0]),
+            ("serial", [110.0, 40.0, 0.0]),
+            ("crowded", [110.0, 40.0, 0.0]),
+            ("roomy-unknown", [250.0, 120.0, 0.0]),
+            ("serial-unknown", [110.0, 40.0, 0.0]),
+            ("five-nodes", [110.0, 40.0, 0.0]),
+            ("large", [65.0, 0.0, 0.0]),
+        ] {
+            let count = bounds.iter().filter(|bound| **bound > 0.0).count();
+            for (factor, is_met) in [(0.99, true), (1.01, false)] {
+                let measured = bounds.map(|bound| bound * factor);
+                assert_eq!(verdicts(name, measured, &[]), vec![is_met; count], "{name}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_window_that_dips_or_was_not_seen_is_a_miss() {
+        for name in ["slow-pod", "noisy"] {
+            let verdict = |second| verdicts(name, [1.0; 3], &[vec![4, 32], second]);
+            assert_eq!(verdict(vec![4, 8, 32]), [true]);
+            assert_eq!(verdict(vec![4, 8, 7, 32]), [false]);
+            assert_eq!(verdict(vec![]), [false]);
+        }
+    }
+}

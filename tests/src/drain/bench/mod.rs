@@ -1,0 +1,70 @@
+//! Drains the same pods in several ways, side by side, and holds Holdfast to its targets.
+//!
+//! These functions start labs of their own, so call them in a sandbox.
+
+mod cases;
+mod contestant;
+mod figures;
+mod limits;
+mod results;
+mod round;
+
+use anyhow::{Result, ensure};
+
+use self::cases::Case;
+pub use self::contestant::{Contestant, LATENCY, PODS, QUOTA};
+pub use self::figures::{Figures, Method, Target};
+pub use self::limits::Report;
+pub use self::results::{CaseReport, Results};
+
+const RUNS: usize = 3;
+
+/// What [`run_once`] takes.
+pub fn case_names() -> Vec<&'static str> {
+    let cases = Case::all().into_iter().map(|case| case.name);
+    cases.chain([Report::NAME]).collect()
+}
+
+/// The whole benchmark.
+pub async fn run_all() -> Result<Results> {
+    measure(&case_names(), RUNS).await
+}
+
+/// Only these cases, with one run each.
+pub async fn run_once(names: &[&str]) -> Result<Results> {
+    measure(names, 1).await
+}
+
+/// Only the limits that a user has set, on the cloud with a quota.
+pub async fn run() -> Result<Report> {
+    Ok(measure(&[Report::NAME], RUNS).await?.limits)
+}
+
+async fn measure(names: &[&str], rounds: usize) -> Result<Results> {
+    let known = case_names();
+    for name in names {
+        ensure!(known.contains(name), "{name} is not among {known:?}");
+    }
+    let mut cases = Case::all();
+    cases.retain(|case| names.contains(&case.name));
+    let has_limits = names.contains(&Report::NAME);
+    let mut entries = Vec::new();
+    if has_limits {
+        entries.extend(Report::entries());
+    }
+    for case in &cases {
+        entries.extend(case.methods.iter().map(|method| case.entry(*method)));
+    }
+    let runs = round::repeat(&entries, rounds).await?;
+    Ok(Results {
+        limits: if has_limits {
+            Report::of(&runs)
+        } else {
+            Report::default()
+        },
+        cases: cases
+            .iter()
+            .map(|case| CaseReport::of(case, &runs))
+            .collect(),
+    })
+}
