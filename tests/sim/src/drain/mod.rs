@@ -7,6 +7,7 @@ mod cluster;
 mod coverage;
 mod driver;
 mod judge;
+pub mod measure;
 mod scenario;
 mod simulation;
 #[cfg(test)]

@@ -9,7 +9,7 @@ use holdfast_common::time::Uptime;
 use jiff::Timestamp;
 
 use super::coverage::Occurrence;
-use super::scenario::{Fault, Operation, Window};
+use super::scenario::{Fault, Window};
 
 /// After a fault, a call may hang until its deadline, and be followed by the longest back-off.
 const RECOVERY: Duration = Duration::from_secs(70);
@@ -45,9 +45,11 @@ pub enum ClusterStep {
     Stop(Uid),
     /// The node controller brings the cordon's taint up to date.
     Taint(usize),
-    /// The number tells an operation from an earlier one at the same place.
-    CallCloud(Place, (Operation, u64)),
-    CloudFinishes(Place, (Operation, u64)),
+    /// This node's kubelet writes its status.
+    NodeStatus(usize),
+    /// The attacher learns that this VolumeAttachment was created or deleted.
+    AttacherSees(Place),
+    CloudWakes,
 }
 
 #[derive(Debug)]

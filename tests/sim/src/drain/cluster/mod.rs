@@ -7,6 +7,7 @@ mod pods;
 mod volumes;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use holdfast_common::config::DrainConfig;
 use holdfast_common::drain::{LeaseId, LeaseKind, LeaseView, Lifecycle, Pod, Uid};
@@ -14,9 +15,13 @@ use holdfast_common::time::Uptime;
 
 pub use self::cache::PodCache;
 pub use self::node::{Node, Party, node_name, request_on};
+pub use self::volumes::Progress;
 use self::volumes::Volumes;
 use super::scenario::{App, Kind, Scenario};
-use super::timeline::{ClusterStep, Place, Timeline};
+use super::timeline::{ClusterStep, Happening, Place, Timeline};
+
+/// The kubelet's `nodeStatusUpdateFrequency`.
+pub const NODE_STATUS_PERIOD: Duration = Duration::from_secs(10);
 
 /// A pod, and what the model knows about it beyond its fields.
 pub struct PodState {
@@ -34,6 +39,9 @@ pub struct PodState {
     /// When the eviction was sent that deleted it.
     pub evicted: Option<Uptime>,
     pub created: Uptime,
+    /// When its containers started.
+    pub started: Option<Uptime>,
+    pub deleted: Option<Uptime>,
     pub gone: Option<Uptime>,
     /// Evictions that its operator has seen.
     pub evictions_seen: u32,
@@ -55,7 +63,7 @@ pub struct Cluster<'a> {
     pub scenario: &'a Scenario,
     /// The settings in force.
     pub config: DrainConfig,
-    /// The last is the spare.
+    /// The spares come last.
     pub nodes: Vec<Node>,
     pub pods: BTreeMap<Uid, PodState>,
     pub gone: Vec<PodState>,
@@ -72,16 +80,20 @@ impl<'a> Cluster<'a> {
         let mut cluster = Self {
             scenario,
             config: scenario.config.clone(),
-            nodes: (0..=scenario.nodes()).map(Node::new).collect(),
+            nodes: (0..scenario.spares().end).map(Node::new).collect(),
             pods: BTreeMap::new(),
             gone: Vec::new(),
             cache: PodCache::default(),
-            volumes: Volumes::default(),
+            volumes: Volumes::new(scenario, time),
             leases: BTreeMap::new(),
             uncreated: BTreeSet::new(),
             last_number: 0,
         };
         cluster.add_first_pods(time);
+        for node in (0..cluster.nodes.len()).filter(|_| scenario.kubelet_delays) {
+            let first = Happening::Cluster(ClusterStep::NodeStatus(node));
+            time.within(NODE_STATUS_PERIOD.as_secs_f64(), first);
+        }
         cluster
     }
 
@@ -94,14 +106,23 @@ impl<'a> Cluster<'a> {
             ClusterStep::Delete(uid) => self.delete(&uid, None, time),
             ClusterStep::Stop(uid) => self.stop(&uid, time),
             ClusterStep::Taint(node) => return self.nodes[node].update_taint(time),
-            ClusterStep::CallCloud(place, operation) => {
-                return (self.volumes).call_cloud(place, operation, self.scenario, time);
-            }
-            ClusterStep::CloudFinishes(place, operation) => {
-                self.volumes.finish(place, operation, time)
+            ClusterStep::NodeStatus(node) => self.update_node_status(node, time),
+            ClusterStep::AttacherSees(place) => return self.volumes.tell_attacher(place, time),
+            ClusterStep::CloudWakes => {
+                if !self.volumes.run_cloud(self.scenario, time) {
+                    return;
+                }
             }
         }
         self.reconcile(time);
+    }
+
+    fn update_node_status(&mut self, node: usize, time: &mut Timeline) {
+        let users =
+            (self.pods.values()).filter(|it| it.node == Some(node) && !it.pod.is_finished());
+        (self.volumes).report_in_use(node, users.filter_map(|it| it.volume));
+        let next = Happening::Cluster(ClusterStep::NodeStatus(node));
+        time.after(NODE_STATUS_PERIOD, next);
     }
 
     /// Lets the attach/detach controller and the kubelets act on a change.

@@ -107,6 +107,8 @@ impl Cluster<'_> {
             was_ready: false,
             evicted: None,
             created: now,
+            started: None,
+            deleted: None,
             gone: None,
             evictions_seen: 0,
         }
@@ -177,13 +179,14 @@ impl Cluster<'_> {
         }
     }
 
-    /// Any open node will do, also one that is waiting for its own turn to drain.
+    /// Any open node will do, also one that is waiting for its own turn to drain. The spares
+    /// fill evenly.
     pub(super) fn schedule(&mut self, uid: &Uid, time: &mut Timeline) {
         let Some(state) = self.pods.get(uid).filter(|it| it.node.is_none()) else {
             return;
         };
-        let (app, spare) = (self.app(state), self.scenario.nodes());
-        let any = time.rng.usize(..=spare);
+        let (app, spares) = (self.app(state), self.scenario.spares());
+        let any = time.rng.usize(..spares.end);
         let node = if app.kind.is_daemon() || app.has(Quirk::Returns) {
             app.homes[state.ordinal]
         } else if app.has(Quirk::Unschedulable) || time.suffers(Fault::NoRoom) {
@@ -191,8 +194,12 @@ impl Cluster<'_> {
             return self.update(uid, time, |_, it| {
                 it.pod.unschedulable = Some(NO_ROOM.into())
             });
-        } else if app.storage == Storage::Shared || self.nodes[any].view.unschedulable {
-            spare
+        } else if app.storage == Storage::Shared {
+            spares.start
+        } else if app.prefers_spares || spares.contains(&any) || self.nodes[any].view.unschedulable
+        {
+            let emptiest = spares.min_by_key(|it| self.on_node(*it).count());
+            emptiest.expect("there is a spare")
         } else {
             any
         };
@@ -227,7 +234,7 @@ impl Cluster<'_> {
                 && !state.pod.terminating
                 && state.node.is_some_and(|node| {
                     !time.suffers(Fault::DeadKubelet { node })
-                        && (state.volume).is_none_or(|it| self.volumes.is_attached((it, node)))
+                        && (state.volume).is_none_or(|it| self.volumes.can_mount((it, node)))
                 })
         };
         let starting = self.pods.values().filter(can_start);
@@ -235,7 +242,10 @@ impl Cluster<'_> {
             .map(|it| (it.pod.uid.clone(), self.app(it)))
             .collect();
         for (uid, app) in starting {
-            self.update(&uid, time, |_, it| it.pod.lifecycle = Lifecycle::Unready);
+            let now = time.now;
+            self.update(&uid, time, |_, it| {
+                (it.pod.lifecycle, it.started) = (Lifecycle::Unready, Some(now));
+            });
             time.after(app.start_takes, Happening::Cluster(ClusterStep::Ready(uid)));
         }
     }
@@ -266,11 +276,12 @@ impl Cluster<'_> {
             return;
         };
         let (spec, app, ordinal) = (self.app(state), state.app, state.ordinal);
-        let deleted_at = Some(whole_seconds(time.wall()));
+        let (now, deleted_at) = (time.now, Some(whole_seconds(time.wall())));
+        let grace_period = GRACE_PERIOD.max(spec.stop_takes);
         self.update(uid, time, |_, state| {
-            state.evicted = evicted;
+            (state.evicted, state.deleted) = (evicted, Some(now));
             state.pod.terminating = true;
-            (state.pod.deleted_at, state.pod.grace_period) = (deleted_at, GRACE_PERIOD);
+            (state.pod.deleted_at, state.pod.grace_period) = (deleted_at, grace_period);
         });
         time.after(
             spec.stop_takes,

@@ -1,48 +1,82 @@
-//! The attach/detach controller, the CSI attacher and the cloud.
+//! The attach/detach controller, and the VolumeAttachments that it shares with the attacher.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use holdfast_common::drain::{Volume, VolumeError};
+use holdfast_common::time::Uptime;
 
 use super::node::node_name;
-use crate::drain::scenario::{Fault, Operation, Quirk, Scenario, Storage, THROTTLED};
+use crate::cloud::{Attachment, Cloud, Failure, Operation, Outcome};
+use crate::drain::scenario::{Fault, Quirk, Scenario, Storage, THROTTLED};
 use crate::drain::timeline::{ClusterStep, Happening, Place, Timeline, whole_seconds};
-
-/// The attacher doubles its wait from one second up to this.
-const MAX_BACKOFF: Duration = Duration::from_secs(300);
 
 pub struct Disk {
     pub volume: Volume,
     pub app: usize,
+    pub detach: Progress,
+    pub attach: Progress,
+}
+
+/// How a disk's latest attach or detach has gone.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Progress {
+    pub asked: Option<Uptime>,
+    pub ended: Option<Uptime>,
+    pub failures: u32,
 }
 
 #[derive(Default)]
 pub struct VolumeAttachment {
-    /// `None` once it is attached, and until it is deleted.
-    pub pending: Option<(Operation, u64)>,
     pub attached: bool,
+    /// That of the detach once it is deleted, and of the attach before.
     pub error: Option<VolumeError>,
-    failures: u32,
+    deleted: bool,
 }
 
 impl VolumeAttachment {
     pub fn is_deleted(&self) -> bool {
-        matches!(self.pending, Some((Operation::Detach, _)))
+        self.deleted
     }
 }
 
-#[derive(Default)]
 pub struct Volumes {
     pub disks: Vec<Disk>,
     pub attachments: BTreeMap<Place, VolumeAttachment>,
     /// The name of every VolumeAttachment that can exist.
     pub places: BTreeMap<String, Place>,
-    operations_begun: u64,
-    operations_running: usize,
+    pub refused_calls: u32,
+    pub timed_out_calls: u32,
+    /// The `volumesInUse` of all Nodes. `None` if the kubelets report each change at once.
+    in_use: Option<BTreeSet<Place>>,
+    cloud: Cloud<usize>,
+    /// The earliest [`ClusterStep::CloudWakes`] on the timeline.
+    wake: Option<Uptime>,
+}
+
+impl Disk {
+    fn progress(&mut self, operation: Operation) -> &mut Progress {
+        match operation {
+            Operation::Attach => &mut self.attach,
+            Operation::Detach => &mut self.detach,
+        }
+    }
 }
 
 impl Volumes {
+    pub fn new(scenario: &Scenario, time: &mut Timeline) -> Self {
+        Self {
+            disks: Vec::new(),
+            attachments: BTreeMap::new(),
+            places: BTreeMap::new(),
+            refused_calls: 0,
+            timed_out_calls: 0,
+            in_use: scenario.kubelet_delays.then(BTreeSet::new),
+            cloud: Cloud::new(scenario.cloud.clone(), time.rng.u64(..)),
+            wake: None,
+        }
+    }
+
     pub fn of_claim(&self, claim: &str) -> Option<usize> {
         self.disks.iter().position(|it| it.volume.handle == claim)
     }
@@ -51,127 +85,160 @@ impl Volumes {
         (self.attachments.keys().copied()).filter(move |place| place.1 == node)
     }
 
-    pub fn is_attached(&self, place: Place) -> bool {
-        (self.attachments.get(&place)).is_some_and(|it| it.pending.is_none())
+    /// A kubelet mounts a volume only once it has reported it as in use.
+    pub fn can_mount(&self, place: Place) -> bool {
+        (self.attachments.get(&place)).is_some_and(|it| it.attached && !it.deleted)
+            && self.in_use.as_ref().is_none_or(|it| it.contains(&place))
+    }
+
+    /// The node's kubelet has written its status.
+    pub fn report_in_use(&mut self, node: usize, volumes: impl Iterator<Item = usize>) {
+        if let Some(in_use) = &mut self.in_use {
+            in_use.retain(|place| place.1 != node);
+            in_use.extend(volumes.map(|volume| (volume, node)));
+        }
     }
 
     pub fn provision(&mut self, claim: &str, app: usize, scenario: &Scenario) -> usize {
         self.of_claim(claim).unwrap_or_else(|| {
             let volume = Volume {
-                driver: "disk".into(),
+                driver: scenario.cloud.driver.clone(),
                 handle: claim.into(),
                 persistent_volume: Some(claim.into()),
                 multi_attach: scenario.apps[app].storage == Storage::Many,
             };
             let number = self.disks.len();
             let place = |node| (volume.attachment_name(&node_name(node)), (number, node));
-            self.places.extend((0..=scenario.nodes()).map(place));
-            self.disks.push(Disk { volume, app });
+            self.places.extend((0..scenario.spares().end).map(place));
+            self.disks.push(Disk {
+                volume,
+                app,
+                detach: Progress::default(),
+                attach: Progress::default(),
+            });
             number
         })
     }
 
-    pub fn attach_at_once(&mut self, place: Place) {
+    pub fn attach_at_once(&mut self, place @ (volume, node): Place) {
         self.attachments.entry(place).or_default().attached = true;
+        self.cloud.adopt(Attachment { volume, node });
+        if let Some(in_use) = &mut self.in_use {
+            in_use.insert(place);
+        }
     }
 
     /// `users` has the place of each pod's volume, and whether that pod is terminating.
     pub fn reconcile(&mut self, users: &[(Place, bool)], time: &mut Timeline) {
+        let used: BTreeSet<_> = users.iter().map(|(place, _)| *place).collect();
         let unused = self.attachments.iter().filter(|(place, attachment)| {
-            !attachment.is_deleted() && users.iter().all(|(used, _)| used != *place)
+            !attachment.deleted
+                && !used.contains(place)
+                && self.in_use.as_ref().is_none_or(|it| !it.contains(place))
         });
         for place in unused.map(|(place, _)| *place).collect::<Vec<_>>() {
-            self.ask_attacher(Operation::Detach, place, time);
+            self.ask_for(Operation::Detach, place, time);
         }
         for &((volume, node), _) in users.iter().filter(|(_, terminating)| !terminating) {
             let multi_attach = self.disks[volume].volume.multi_attach;
             let mut existing = self.attachments.range((volume, 0)..(volume + 1, 0));
             if !existing.any(|(place, _)| place.1 == node || !multi_attach) {
-                self.ask_attacher(Operation::Attach, (volume, node), time);
+                self.ask_for(Operation::Attach, (volume, node), time);
             }
         }
     }
 
-    fn ask_attacher(&mut self, operation: Operation, place: Place, time: &mut Timeline) {
-        self.operations_begun += 1;
-        let operation = (operation, self.operations_begun);
+    fn ask_for(&mut self, operation: Operation, place: Place, time: &mut Timeline) {
         let attachment = self.attachments.entry(place).or_default();
-        *attachment = VolumeAttachment {
-            pending: Some(operation),
-            attached: attachment.attached,
-            ..VolumeAttachment::default()
+        (attachment.deleted, attachment.error) = (operation == Operation::Detach, None);
+        *self.disks[place.0].progress(operation) = Progress {
+            asked: Some(time.now),
+            ..Progress::default()
         };
-        time.soon(ClusterStep::CallCloud(place, operation));
+        time.soon(ClusterStep::AttacherSees(place));
     }
 
-    fn awaiting(
-        &mut self,
-        place: Place,
-        operation: (Operation, u64),
-    ) -> Option<&mut VolumeAttachment> {
-        (self.attachments.get_mut(&place)).filter(|it| it.pending == Some(operation))
+    pub fn tell_attacher(&mut self, place @ (volume, node): Place, time: &mut Timeline) {
+        let (now, name) = (time.now.since(Uptime::ZERO), Attachment { volume, node });
+        match self.attachments.get(&place) {
+            Some(it) if it.deleted => self.cloud.delete(now, name),
+            Some(_) => (self.cloud).create(now, name, self.disks[volume].volume.multi_attach),
+            None => {}
+        }
+        self.plan_wake(time);
     }
 
-    pub fn call_cloud(
-        &mut self,
-        place: Place,
-        operation: (Operation, u64),
-        scenario: &Scenario,
-        time: &mut Timeline,
-    ) {
-        let (app, running) = (
-            &scenario.apps[self.disks[place.0].app],
-            self.operations_running,
-        );
-        let Some(attachment) = self.awaiting(place, operation) else {
-            return;
-        };
-        let is_stuck = app.has(Quirk::NeverDetaches) && operation.0 == Operation::Detach;
-        let refusal = time.faults().find_map(|fault| match fault {
-            Fault::Cloud(failing, message) if failing == operation.0 => Some(message),
-            Fault::Quota(quota) if running >= quota => Some(THROTTLED),
+    /// Returns whether an attach or a detach has ended.
+    pub fn run_cloud(&mut self, scenario: &Scenario, time: &mut Timeline) -> bool {
+        self.wake.take_if(|wake| *wake <= time.now);
+        let quotas = time.faults().filter_map(|fault| match fault {
+            Fault::Quota(quota) => Some(quota),
             _ => None,
         });
-        if let Some(message) =
-            refusal.or((is_stuck || running >= scenario.quota).then_some(THROTTLED))
-        {
-            attachment.error = Some(VolumeError {
-                time: Some(whole_seconds(time.wall())),
-                message: message.into(),
+        self.cloud.config.quota = quotas.fold(scenario.cloud.quota, usize::min);
+        let fault = |call: &Attachment<usize>, operation| {
+            let app = &scenario.apps[self.disks[call.volume].app];
+            let is_stuck = app.has(Quirk::NeverDetaches) && operation == Operation::Detach;
+            let message = time.faults().find_map(|fault| match fault {
+                Fault::Cloud(failing, message) if failing == operation => Some(message),
+                _ => None,
             });
-            let backoff = Duration::from_secs(1 << attachment.failures.min(9)).min(MAX_BACKOFF);
-            attachment.failures += 1;
-            return time.after(
-                backoff,
-                Happening::Cluster(ClusterStep::CallCloud(place, operation)),
-            );
-        }
-        self.operations_running += 1;
-        let takes = match operation.0 {
-            Operation::Attach => scenario.attach_takes,
-            Operation::Detach => scenario.detach_takes,
+            message.or(is_stuck.then_some(THROTTLED)).map(String::from)
         };
-        time.after(
-            takes,
-            Happening::Cluster(ClusterStep::CloudFinishes(place, operation)),
-        );
+        let outcomes = self.cloud.advance(time.now.since(Uptime::ZERO), fault);
+        let has_ended = outcomes.iter().any(|it| it.result.is_ok());
+        outcomes.into_iter().for_each(|it| self.write(it, time));
+        self.plan_wake(time);
+        has_ended
     }
 
-    pub fn finish(&mut self, place: Place, operation: (Operation, u64), time: &mut Timeline) {
-        self.operations_running -= 1;
-        let Some(attachment) = self.awaiting(place, operation) else {
-            return;
-        };
-        (attachment.pending, attachment.attached, attachment.error) = (None, true, None);
-        if operation.0 == Operation::Detach {
-            self.attachments.remove(&place);
+    fn plan_wake(&mut self, time: &mut Timeline) {
+        // The timeline counts whole microseconds, and must not wake the cloud early.
+        let next =
+            (self.cloud.next_wake()).map(|it| Uptime::ZERO + (it + Duration::from_nanos(999)));
+        if let Some(next) = next.filter(|next| self.wake.is_none_or(|set| *next < set)) {
+            self.wake = Some(next);
+            time.at(next, Happening::Cluster(ClusterStep::CloudWakes));
         }
-        let volume = &self.disks[place.0].volume;
+    }
+
+    fn write(&mut self, outcome: Outcome<usize>, time: &mut Timeline) {
+        let Outcome {
+            attachment: Attachment { volume, node },
+            operation,
+            result,
+            ..
+        } = outcome;
+        let disk = &mut self.disks[volume];
         time.log(|| {
+            let end = result.as_ref().err().map_or("done", Failure::message);
             format!(
-                "cloud: {:?} of {volume} on node{} ends",
-                operation.0, place.1
+                "cloud: {operation:?} of {} on node{node}: {end}",
+                disk.volume
             )
         });
+        let (progress, place) = (disk.progress(operation), (volume, node));
+        let attachment = (self.attachments.get_mut(&place)).expect("only its detach removes it");
+        let is_wanted = attachment.deleted == (operation == Operation::Detach);
+        let Err(failure) = result else {
+            progress.ended = Some(time.now);
+            attachment.attached = true;
+            attachment.error.take_if(|_| is_wanted);
+            if operation == Operation::Detach {
+                self.attachments.remove(&place);
+            }
+            return;
+        };
+        progress.failures += 1;
+        match failure {
+            Failure::Refused(_) => self.refused_calls += 1,
+            Failure::TimedOut => self.timed_out_calls += 1,
+        }
+        if is_wanted {
+            attachment.error = Some(VolumeError {
+                time: Some(whole_seconds(time.wall())),
+                message: failure.message().into(),
+            });
+        }
     }
 }

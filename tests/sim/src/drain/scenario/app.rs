@@ -17,6 +17,8 @@ pub struct App {
     pub order: i32,
     /// Its priority class is `system-cluster-critical`.
     pub is_critical: bool,
+    /// Its replacements go to no node that is still to be drained.
+    pub prefers_spares: bool,
     pub quirk: Option<Quirk>,
 }
 

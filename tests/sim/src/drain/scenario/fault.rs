@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use holdfast_common::time::Uptime;
 
+use crate::cloud::Operation;
+
 pub const THROTTLED: &str = "api error RequestLimitExceeded";
 pub const PERMANENT: &str = "AttachmentLimitExceeded";
 /// The length of a fault that never ends.
@@ -85,12 +87,6 @@ pub enum Reload {
     ClusterLimit(NonZeroU32),
     Turns(NonZeroU32),
     RequireReplacements(bool),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operation {
-    Attach,
-    Detach,
 }
 
 #[derive(Clone, Copy, Debug)]

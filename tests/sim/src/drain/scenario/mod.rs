@@ -4,13 +4,16 @@ mod app;
 mod fault;
 mod random;
 
+use std::ops::Range;
 use std::time::Duration;
 
 use holdfast_common::config::DrainConfig;
 use holdfast_common::drain::Options;
 
 pub use self::app::{App, Kind, Quirk, Storage};
-pub use self::fault::{FOREVER, Fault, Operation, PERMANENT, Reload, Store, THROTTLED, Window};
+pub use self::fault::{FOREVER, Fault, PERMANENT, Reload, Store, THROTTLED, Window};
+use crate::cloud::CloudConfig;
+pub use crate::cloud::Operation;
 
 pub const TRIGGER_TAINT: &str = "example.com/retire";
 
@@ -22,13 +25,14 @@ pub struct Scenario {
     pub trigger: Trigger,
     /// Those of every request by annotation.
     pub options: Options,
-    /// When each node is asked to drain. One more node is spare.
+    /// When each node is asked to drain.
     pub requests: Vec<Duration>,
     pub apps: Vec<App>,
-    /// The cloud runs this many operations at once.
-    pub quota: usize,
-    pub detach_takes: Duration,
-    pub attach_takes: Duration,
+    /// How many more nodes there are. At least one.
+    pub spare_nodes: usize,
+    pub cloud: CloudConfig,
+    /// Whether a detach and a mount wait for the kubelet's next status update.
+    pub kubelet_delays: bool,
     pub faults: Vec<Window>,
     /// Their times count from the first `Done` of node 0.
     pub faults_after_done: Vec<Window>,
@@ -81,6 +85,11 @@ impl Scenario {
         self.requests.len()
     }
 
+    /// The nodes that do not.
+    pub fn spares(&self) -> Range<usize> {
+        self.nodes()..self.nodes() + self.spare_nodes
+    }
+
     pub fn suffers(&self, sabotage: Sabotage) -> bool {
         self.sabotage == Some(sabotage)
     }
@@ -91,7 +100,7 @@ impl Scenario {
         let of_app = |app: &App| {
             let mut each = app.stop_takes + app.start_takes + Duration::from_secs(2);
             if app.storage != Storage::None {
-                each += self.detach_takes + self.attach_takes;
+                each += self.cloud.detach_takes + self.cloud.attach_takes;
             }
             if lacks_room || app.quirk.is_some() || app.kind == Kind::OrderedStatefulSet {
                 each += self.config.reattach_timeout.0;

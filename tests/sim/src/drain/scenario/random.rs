@@ -10,6 +10,7 @@ use holdfast_common::time::Span;
 
 use super::{App, FOREVER, Fault, Kind, Operation, Quirk, Reload, Storage, Store, Window};
 use super::{PERMANENT, Scenario, THROTTLED, TRIGGER_TAINT, Trigger};
+use crate::cloud::CloudConfig;
 
 /// Random faults begin within this time.
 const STORM: Duration = Duration::from_secs(40);
@@ -65,9 +66,14 @@ impl Scenario {
                 .map(|n| n * between(0.0, spread / 2.0, rng))
                 .collect(),
             apps: apps(nodes as usize, rng),
-            quota: rng.usize(2..=8),
-            detach_takes: between(0.3, 4.0, rng),
-            attach_takes: between(0.3, 4.0, rng),
+            spare_nodes: 1,
+            cloud: CloudConfig {
+                quota: rng.usize(2..=8),
+                detach_takes: between(0.3, 4.0, rng),
+                attach_takes: between(0.3, 4.0, rng),
+                ..CloudConfig::default()
+            },
+            kubelet_delays: false,
             faults: (0..rng.usize(..=7))
                 .flat_map(|_| windows(nodes as usize, rng))
                 .collect(),
@@ -171,6 +177,7 @@ fn app(number: usize, nodes: usize, rng: &mut Rng) -> App {
         start_takes: between(0.0, pick(&[0.1, 5.0], rng), rng),
         order: pick(&[0, 0, 0, 1], rng),
         is_critical: rng.f64() < 0.1,
+        prefers_spares: false,
         quirk,
     }
 }

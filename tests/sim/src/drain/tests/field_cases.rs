@@ -3,7 +3,8 @@
 use holdfast_common::drain::{DrainPhase, Notice};
 
 use super::fixtures::{
-    NOW, SECOND, app, crash, diskless, on, requiring_replacements, scenario, seconds, uncordon,
+    NOW, SECOND, app, cloud, crash, diskless, on, requiring_replacements, scenario, seconds,
+    uncordon,
 };
 use crate::drain::run;
 use crate::drain::scenario::{
@@ -248,7 +249,7 @@ fn a_waiting_agent_shows_that_it_is_alive() {
 fn an_old_journal_frees_no_slot() {
     let faults = vec![crash(Store::RolledBack).during(80 * SECOND, SECOND)];
     let trace = run(&Scenario {
-        detach_takes: 20 * SECOND,
+        cloud: cloud(20, 2),
         faults,
         ..scenario(4, vec![app("db", 24, None)])
     })

@@ -6,6 +6,7 @@ use holdfast_common::config::DrainConfig;
 use holdfast_common::drain::{DrainPhase, DrainStatus, Notice, Options};
 use holdfast_common::time::{Span, Uptime};
 
+use crate::cloud::CloudConfig;
 use crate::drain::judge::Trace;
 use crate::drain::scenario::{App, Fault, Quirk, Scenario, Storage, Store, Trigger};
 
@@ -33,12 +34,23 @@ pub fn scenario(limit: u32, apps: Vec<App>) -> Scenario {
         options: Options::default(),
         requests: vec![Duration::ZERO],
         apps,
-        quota: usize::MAX,
-        detach_takes: 2 * SECOND,
-        attach_takes: 2 * SECOND,
+        spare_nodes: 1,
+        cloud: cloud(2, 2),
+        kubelet_delays: false,
         faults: Vec::new(),
         faults_after_done: Vec::new(),
         sabotage: None,
+    }
+}
+
+/// A cloud with no limit, whose calls take exactly these seconds and never time out.
+pub fn cloud(detach: u32, attach: u32) -> CloudConfig {
+    CloudConfig {
+        detach_takes: detach * SECOND,
+        attach_takes: attach * SECOND,
+        workers: usize::MAX,
+        timeout: Duration::MAX,
+        ..CloudConfig::default()
     }
 }
 

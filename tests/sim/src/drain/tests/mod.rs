@@ -2,6 +2,7 @@ mod combinations;
 mod field_cases;
 mod fixtures;
 mod invariants;
+mod measure;
 mod pacing;
 
 use super::coverage::Occurrence;

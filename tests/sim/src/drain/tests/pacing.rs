@@ -5,14 +5,15 @@ use std::time::Duration;
 use holdfast_common::drain::{CloudErrorClass, DrainPhase, DrainStatus, Notice, RefusalKind};
 use holdfast_common::time::Span;
 
-use super::fixtures::{SECOND, app, scenario};
+use super::fixtures::{SECOND, app, cloud, scenario};
+use crate::cloud::CloudConfig;
 use crate::drain::run;
 use crate::drain::scenario::{App, Fault, Operation, Quirk, Scenario, THROTTLED};
 
 #[test]
 fn only_the_attachments_end_means_detached() {
     let scenario = Scenario {
-        detach_takes: 10 * SECOND,
+        cloud: cloud(10, 2),
         ..scenario(4, vec![app("db", 40, None)])
     };
     let trace = run(&scenario).unwrap();
@@ -26,7 +27,7 @@ fn a_slot_is_held_until_the_reattach_or_its_timeout() {
         app("db", 7, None),
     ];
     let trace = run(&Scenario {
-        attach_takes: 60 * SECOND,
+        cloud: cloud(2, 60),
         ..scenario(2, apps)
     })
     .unwrap();
@@ -53,7 +54,7 @@ fn a_throttled_detach_lowers_the_slots_and_a_stuck_one_is_named() {
     let mut scenario = Scenario {
         faults,
         // Late in a drain the status is written every 30 s, and it must show each round.
-        attach_takes: 30 * SECOND,
+        cloud: cloud(2, 30),
         ..scenario(4, apps)
     };
     scenario.config.timeout = Span::from_secs(1000);
@@ -81,6 +82,7 @@ fn a_throttled_detach_lowers_the_slots_and_a_stuck_one_is_named() {
 fn a_throttled_destination_slows_all_three_nodes() {
     let db = App {
         homes: [0, 1, 2].repeat(8),
+        prefers_spares: true,
         ..app("db", 0, None)
     };
     let attach_fails =
@@ -186,7 +188,10 @@ fn three_refusals_give_three_reasons_and_none_is_the_clouds() {
 fn no_deadline_runs_while_a_pod_waits_for_its_slot() {
     let faults = vec![Fault::Quota(1).during(6 * SECOND, 600 * SECOND)];
     let trace = run(&Scenario {
-        quota: 5,
+        cloud: CloudConfig {
+            quota: 5,
+            ..cloud(2, 2)
+        },
         faults,
         ..scenario(5, vec![app("db", 40, None)])
     })

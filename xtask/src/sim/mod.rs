@@ -1,5 +1,7 @@
 //! `cargo xtask sim`
 
+mod clouds;
+
 use std::ops::Range;
 
 use anyhow::{Result, bail, ensure};
@@ -12,8 +14,17 @@ enum Subject {
     Drain,
 }
 
+#[derive(clap::Subcommand)]
+enum Sweep {
+    /// Time drains on five clouds beside kubectl drain, and fail if one misses its target
+    Clouds(clouds::Args),
+}
+
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
 pub struct Args {
+    #[command(subcommand)]
+    sweep: Option<Sweep>,
     /// Which state machine to run [default: both]
     #[arg(value_enum)]
     subjects: Vec<Subject>,
@@ -26,6 +37,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    if let Some(Sweep::Clouds(args)) = args.sweep {
+        return clouds::run(args);
+    }
     let is_replay = args.seed.is_some() && args.seeds.is_none();
     let first = args.seed.unwrap_or_default();
     let count = args.seeds.unwrap_or(if is_replay { 1 } else { 10_000 });
