@@ -4,6 +4,7 @@ pub mod agent;
 pub mod cargo;
 pub mod command;
 pub mod cost;
+pub mod csi;
 pub mod deploy;
 pub mod digest;
 pub mod drain;

@@ -141,10 +141,7 @@ impl Lab {
                 &write_config(&site, name, ip, healthz, runtime, lease_duration)?,
             ),
             path_flag("kubeconfig", &write_kubeconfig(&site, name, api)?),
-            path_flag(
-                "root-dir",
-                &site.directory.join(format!("nodes/{name}/root")),
-            ),
+            path_flag("root-dir", &root_directory(&site, name)),
             format!("--hostname-override={name}"),
             format!("--node-ip={ip}"),
         ];
@@ -174,6 +171,11 @@ impl Kubelet {
     /// `None` unless it is from [`Lab::start_machine`].
     pub fn machine(&self) -> Option<&Machine> {
         self.0.machine.as_ref()
+    }
+
+    /// Where it looks for the sockets of plugins.
+    pub fn plugin_registry(&self) -> PathBuf {
+        root_directory(&self.0.site, &self.0.name).join("plugins_registry")
     }
 
     pub fn healthz_address(&self) -> SocketAddr {
@@ -217,6 +219,10 @@ impl Kubelet {
             .import(archive)
             .await
     }
+}
+
+fn root_directory(site: &Site, name: &str) -> PathBuf {
+    site.directory.join(format!("nodes/{name}/root"))
 }
 
 fn spawn(site: &Site, name: &str, flags: &[String], machine: Option<&Machine>) -> Result<Process> {

@@ -1,6 +1,7 @@
 //! A node's own network and files, so that its kubelet and pods can use the usual ports and paths.
 
 use std::ffi::OsStr;
+use std::fs;
 use std::net::Ipv4Addr;
 use std::process::Command;
 use std::sync::atomic::{AtomicU8, Ordering};
@@ -64,6 +65,11 @@ impl Machine {
 
     pub fn ip(&self) -> Ipv4Addr {
         Ipv4Addr::new(10, 78, self.number, 2)
+    }
+
+    /// What is mounted on it, as the kernel lists it in `mountinfo`.
+    pub fn mount_table(&self) -> Result<String> {
+        Ok(fs::read_to_string(format!("/proc/{}/mountinfo", self.pid))?)
     }
 
     /// Runs `program` on this machine, as its root.

@@ -5,6 +5,7 @@ mod drain_clouds;
 mod drain_command;
 mod drain_faults;
 mod drain_limits;
+mod drain_mounts;
 mod drain_outcomes;
 mod drain_parity;
 mod drain_pods;

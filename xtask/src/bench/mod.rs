@@ -18,7 +18,7 @@ use clap::ValueEnum;
 use holdfast_tests::cost::{Crowd, DrainMemory, Footprint, Growth, ServerCosts, Soak};
 use holdfast_tests::deploy::{Image, Profile};
 use holdfast_tests::drain::bench::case_names;
-use holdfast_tests::lab;
+use holdfast_tests::{csi, lab};
 
 use self::report::Report;
 use crate::kubernetes;
@@ -35,6 +35,8 @@ enum Part {
     Reconnect,
     /// Volume pods drained by kubectl and by Holdfast, on five clouds (14 minutes)
     Drain,
+    /// 24 pods that real kubelets mount, drained by kubectl and by Holdfast, leg by leg (7 minutes)
+    Mounts,
     /// The agent's peak memory while it drains large pods, and pods with many siblings (10 minutes)
     DrainMemory,
     /// Memory, CPU, disk writes and start time, beside the kubelet's (5 minutes)
@@ -66,6 +68,10 @@ impl Part {
                 lab::sandboxed(async || reconnect::run(report, &image).await)
             }
             Self::Drain => lab::sandboxed(async || drain::run(report, &args.cases).await),
+            Self::Mounts => {
+                let image = Image::build(Profile::Release)?;
+                lab::sandboxed(async || report.record(&csi::bench::run(&image).await?))
+            }
             Self::DrainMemory => lab::sandboxed(async || {
                 let figures = DrainMemory::measure().await?;
                 report.record(&figures).and(figures.meets_its_targets())
