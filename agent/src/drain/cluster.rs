@@ -4,9 +4,9 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use holdfast_common::config::Config;
 use holdfast_common::drain::{
-    Answer, CORDON_ANNOTATION, Call, CordonChange, LEASE_LABEL, LeaseWrite, NodePatch, NodeView,
-    OPTIONS_ANNOTATION, ObjectName, PodChange, REQUEST_ANNOTATION, STATUS_ANNOTATION,
-    THROTTLED_ANNOTATION, Uid, Volume,
+    Answer, CALL_TIMES_ANNOTATION, CORDON_ANNOTATION, Call, CallTimesByDriver, CordonChange,
+    LEASE_LABEL, LeaseWrite, NodePatch, NodeView, OPTIONS_ANNOTATION, ObjectName, PodChange,
+    REQUEST_ANNOTATION, STATUS_ANNOTATION, THROTTLED_ANNOTATION, Uid, Volume,
 };
 use holdfast_common::k8s::ApiError;
 use k8s_openapi::NamespaceResourceScope;
@@ -144,11 +144,15 @@ impl Cluster {
             }
             Call::ListLeases => {
                 let params = ListParams::default().labels(LEASE_LABEL);
-                Ok(Answer::Leases(
-                    self.leases().list(&params, facts::lease).await?.items,
+                Ok(Answer::LeasesWithTimes(
+                    self.leases()
+                        .list(&params, facts::lease_with_times)
+                        .await?
+                        .items,
                 ))
             }
-            Call::WriteLease(write) => self.write_lease(write).await.map(Answer::Version),
+            Call::WriteLease(write) => self.write_lease(write, None).await,
+            Call::WriteLeaseWithTimes(write, times) => self.write_lease(write, Some(times)).await,
             Call::DeleteLease { lease, version } => {
                 let only_if = Preconditions {
                     resource_version: Some(version),
@@ -246,9 +250,13 @@ impl Cluster {
         self.inside(&self.namespace)
     }
 
-    async fn write_lease(&self, write: LeaseWrite) -> Result<String, ApiError> {
+    async fn write_lease(
+        &self,
+        write: LeaseWrite,
+        times: Option<CallTimesByDriver>,
+    ) -> Result<Answer, ApiError> {
         let name = write.id.to_string();
-        // A null removes the signal. A patch, unlike a replacement, never revives a deleted Lease.
+        // A null removes an annotation. A patch, unlike a replacement, never revives a deleted Lease.
         let mut body = json!({
             "metadata": { "name": name, "labels": { LEASE_LABEL: write.id.kind.as_str() } },
             "spec": {
@@ -258,8 +266,14 @@ impl Cluster {
             },
         });
         let signal = write.throttled.map(|signal| signal.to_string());
-        if signal.is_some() || write.version.is_some() {
-            body["metadata"]["annotations"] = json!({ THROTTLED_ANNOTATION: signal });
+        let times = times.map(|times| json!(times).to_string());
+        for (key, value) in [
+            (THROTTLED_ANNOTATION, signal),
+            (CALL_TIMES_ANNOTATION, times),
+        ] {
+            if value.is_some() || write.version.is_some() {
+                body["metadata"]["annotations"][key] = json!(value);
+            }
         }
         let written = if let Some(version) = write.version {
             body["metadata"]["resourceVersion"] = version.into();
@@ -268,7 +282,9 @@ impl Cluster {
             let lease: Lease = serde_json::from_value(body).map_err(no_reply)?;
             self.leases().create(&lease).await?
         };
-        Ok(written.resource_version().unwrap_or_default())
+        Ok(Answer::Version(
+            written.resource_version().unwrap_or_default(),
+        ))
     }
 }
 

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use holdfast_common::drain::{
-    Attachment, Budget, CORDON_ANNOTATION, CORDON_TAINT, Controller, InTreeDisk, LeaseView,
-    Lifecycle, Mount, NodeHealth, NodeLease, NodeView, OPTIONS_ANNOTATION, ObjectName, Pod,
-    REQUEST_ANNOTATION, Requirement, STATUS_ANNOTATION, Selector, THROTTLED_ANNOTATION, Test, Uid,
-    Volume, VolumeError, Wishes,
+    Attachment, Budget, CALL_TIMES_ANNOTATION, CORDON_ANNOTATION, CORDON_TAINT, CallTimesByDriver,
+    Controller, InTreeDisk, LeaseView, Lifecycle, Mount, NodeHealth, NodeLease, NodeView,
+    OPTIONS_ANNOTATION, ObjectName, Pod, REQUEST_ANNOTATION, Requirement, STATUS_ANNOTATION,
+    Selector, THROTTLED_ANNOTATION, Test, Uid, Volume, VolumeError, Wishes,
 };
 use holdfast_common::text::clipped;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -307,6 +307,12 @@ fn selector(source: LabelSelector) -> Option<Selector> {
         });
     }
     Some(selector)
+}
+
+pub fn lease_with_times(object: Lease) -> Option<(LeaseView, CallTimesByDriver)> {
+    let times = object.annotations().get(CALL_TIMES_ANNOTATION);
+    let times = times.and_then(|text| serde_json::from_str(text).ok());
+    Some((lease(object)?, times.unwrap_or_default()))
 }
 
 pub fn lease(lease: Lease) -> Option<LeaseView> {

@@ -91,8 +91,8 @@ impl Default for DrainConfig {
     fn default() -> Self {
         Self {
             enabled: true,
-            parallel_eviction_limit: const { NonZeroU32::new(4).unwrap() },
-            cluster_eviction_limit: const { NonZeroU32::new(20).unwrap() },
+            parallel_eviction_limit: const { NonZeroU32::new(32).unwrap() },
+            cluster_eviction_limit: const { NonZeroU32::new(64).unwrap() },
             max_draining_nodes: const { NonZeroU32::new(5).unwrap() },
             detach_timeout: Span::from_secs(120),
             reattach_timeout: Span::from_secs(90),

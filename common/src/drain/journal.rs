@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::api::CallTimes;
 use super::wave::Wave;
 use crate::k8s::{Mount, ObjectName, Selector, Uid, Volume};
 use crate::time::Uptime;
@@ -68,12 +69,33 @@ pub struct RoundRecord {
     pub rounds: u32,
 }
 
+/// The first release has one window for all drivers. After a downgrade it gets the narrowest.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WindowRecord {
     pub size: u32,
     pub clean_moves: u32,
     pub refused_at: Option<u32>,
     pub paused_until: Uptime,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub drivers: BTreeMap<String, DriverRecord>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DriverRecord {
+    pub size: u32,
+    pub finding: Finding,
+    pub step: Option<u32>,
+    pub unqueued: CallTimes,
+}
+
+/// Why a driver's window has its size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Finding {
+    Probing,
+    Room,
+    Queueing,
+    Refusing,
+    RefusingElsewhere,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

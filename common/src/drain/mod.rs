@@ -12,7 +12,7 @@
 //! | `protocol` | The events that go in, and the actions and calls that come out |
 //! | `calls` | Calls in flight, their retries, and the next wake-up |
 //! | `plan` | The node's pods, which of them leave, and their budgets |
-//! | `limits` | Admission: turns, slots and the cloud's throttling. It knows nothing of pods. |
+//! | `limits` | Admission: turns, slots and each driver's window. It knows nothing of pods. |
 //! | `moves` | Evictions, volumes and replacements |
 //! | `machine` | The phases of a drain, its queue, and its status |
 //!
@@ -36,15 +36,14 @@ mod tests;
 mod wave;
 
 pub use self::api::{
-    CORDON_ANNOTATION, CordonChange, DrainPhase, DrainStatus, Keepalive, LEASE_LABEL, LeaseId,
-    LeaseKind, LeaseView, LeaseWrite, NODE_ANNOTATIONS, NodePatch, NodeView, OPTIONS_ANNOTATION,
-    Options, PendingPod, PodPhase, PodStatus, REQUEST_ANNOTATION, STATUS_ANNOTATION, Slots,
-    THROTTLED_ANNOTATION,
+    CALL_TIMES_ANNOTATION, CORDON_ANNOTATION, CallTimes, CallTimesByDriver, CordonChange,
+    DrainPhase, DrainStatus, DriverSlots, Keepalive, LEASE_LABEL, LeaseId, LeaseKind, LeaseView,
+    LeaseWrite, NODE_ANNOTATIONS, NodePatch, NodeView, OPTIONS_ANNOTATION, Options, PendingPod,
+    PodPhase, PodStatus, REQUEST_ANNOTATION, STATUS_ANNOTATION, Slots, THROTTLED_ANNOTATION,
 };
 pub use self::calls::{WatchCursor, WatchEnd};
 pub use self::journal::Journal;
 pub use self::machine::Drain;
-pub use self::moves::is_timeout;
 pub use self::plan::{
     AGENT_LABEL, Concern, Group, Inventory, NodeHealth, NodeLease, Objection, Plan, Preflight, Stay,
 };

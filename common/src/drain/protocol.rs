@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::api::{LeaseId, LeaseView, LeaseWrite, NodePatch, NodeView};
+use super::api::{CallTimesByDriver, LeaseId, LeaseView, LeaseWrite, NodePatch, NodeView};
 use super::journal::Journal;
 use super::pod_query::PodQuery;
 use crate::config::{Auto, CloudErrorClass, DrainConfig};
@@ -79,10 +79,12 @@ pub enum Call {
     ScanPods,
     /// Answer: `Attachments`, those of this node. Never from a cache.
     ScanAttachments,
-    /// Answer: `Leases`.
+    /// Answer: `LeasesWithTimes`, or `Leases` if none has call times.
     ListLeases,
     /// Answer: `Version`.
     WriteLease(LeaseWrite),
+    /// The same, with call times. `WriteLease` removes those.
+    WriteLeaseWithTimes(LeaseWrite, CallTimesByDriver),
     /// Answer: `Done`.
     DeleteLease { lease: LeaseId, version: String },
 }
@@ -94,9 +96,10 @@ impl Call {
             Self::ScanPods | Self::ScanAttachments => None,
             Self::Save(_) => Some(Duration::from_secs(10)),
             // A call that hangs must leave time for another before the Leases expire.
-            Self::ListLeases | Self::WriteLease(_) | Self::DeleteLease { .. } => {
-                Some(config.slot_timeout.0 / 3)
-            }
+            Self::ListLeases
+            | Self::WriteLease(_)
+            | Self::WriteLeaseWithTimes(..)
+            | Self::DeleteLease { .. } => Some(config.slot_timeout.0 / 3),
             Self::FindReplacements(_) => Some(MAX_READ_TIME + Duration::from_secs(5)),
             _ => Some(MAX_WRITE_TIME + Duration::from_secs(1)),
         }
@@ -117,7 +120,7 @@ impl Call {
             Self::ScanPods => "list the node's pods",
             Self::ScanAttachments => "scan the VolumeAttachments",
             Self::ListLeases => "list the drain's Leases",
-            Self::WriteLease(_) => "write a Lease",
+            Self::WriteLease(_) | Self::WriteLeaseWithTimes(..) => "write a Lease",
             Self::DeleteLease { .. } => "release a Lease",
         }
     }
@@ -141,6 +144,7 @@ pub enum Answer {
     Pods(Vec<Pod>),
     Attachments(Vec<Attachment>),
     Leases(Vec<LeaseView>),
+    LeasesWithTimes(Vec<(LeaseView, CallTimesByDriver)>),
     Version(String),
 }
 

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use holdfast_common::drain::{
-    DrainPhase, DrainStatus, Inventory, Options, PendingPod, Plan, Pod, PodChange, Uid,
+    DrainPhase, DrainStatus, DriverSlots, Inventory, Options, PendingPod, Plan, Pod, PodChange, Uid,
 };
 use holdfast_common::text::printable;
 
@@ -35,6 +35,7 @@ pub struct Progress {
     /// An agent without a keepalive counts a pod as moved whether or not it is replaced.
     agent_follows_replacements: bool,
     warned: Vec<String>,
+    drivers: Vec<DriverSlots>,
 }
 
 impl Progress {
@@ -46,6 +47,7 @@ impl Progress {
             reported: 0,
             agent_follows_replacements: false,
             warned: Vec::new(),
+            drivers: Vec::new(),
         }
     }
 
@@ -89,6 +91,12 @@ impl Progress {
     pub fn frame(&mut self, status: &DrainStatus) -> Frame {
         self.agent_follows_replacements |= status.keepalive.is_some();
         let mut news = self.take_settled(status);
+        let changed = status
+            .drivers
+            .iter()
+            .filter(|it| !self.drivers.contains(it));
+        news.extend(changed.map(ToString::to_string));
+        self.drivers.clone_from(&status.drivers);
         let warnings = status.warnings.iter();
         let warnings = warnings.filter(|warning| !self.warned.contains(warning));
         news.extend(warnings.map(|warning| format!("warning: {}", printable(warning))));

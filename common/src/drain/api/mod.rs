@@ -1,10 +1,12 @@
 //! What a drain keeps in the cluster: the annotations on its Node, and the Leases.
 
+mod call_times;
 mod lease;
 mod node;
 mod request;
 mod status;
 
+pub use self::call_times::{CALL_TIMES_ANNOTATION, CallTimes, CallTimesByDriver};
 pub use self::lease::{
     LEASE_LABEL, LeaseId, LeaseKind, LeaseView, LeaseWrite, THROTTLED_ANNOTATION,
 };
@@ -14,5 +16,5 @@ pub use self::node::{
 };
 pub use self::request::{Options, Request};
 pub use self::status::{
-    DrainPhase, DrainStatus, Keepalive, PendingPod, PodPhase, PodStatus, Slots, listed,
+    DrainPhase, DrainStatus, DriverSlots, Keepalive, PendingPod, PodPhase, PodStatus, Slots, listed,
 };

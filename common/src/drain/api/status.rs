@@ -29,6 +29,9 @@ pub struct DrainStatus {
     pub remaining: u32,
     pub staying: u32,
     pub slots: Slots,
+    /// What `slots.allowed` is made of, and why.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub drivers: Vec<DriverSlots>,
     /// The remaining pods. The annotation leaves out queued ones, and any that do not fit.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<PodStatus>,
@@ -108,6 +111,16 @@ pub struct Slots {
     pub limit: u32,
 }
 
+/// How many volume pods of one CSI driver may move at a time.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DriverSlots {
+    pub driver: String,
+    pub allowed: u32,
+    /// What was found out about the cloud, in plain words.
+    pub reason: String,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PodStatus {
@@ -168,6 +181,7 @@ impl DrainStatus {
         let mut short = Self {
             request: self.request.clone(),
             message: clipped(&self.message, 1000),
+            drivers: self.drivers.iter().take(MAX_LISTED).cloned().collect(),
             pods: active.cloned().collect(),
             pending_pods: self.pending_pods.iter().take(32).cloned().collect(),
             warnings: self.warnings.clone(),
@@ -187,7 +201,7 @@ impl DrainStatus {
                 short.warnings.remove(0);
             } else if short.pending_pods.len() > short.pods.len() {
                 short.pending_pods.pop();
-            } else if short.pods.pop().is_none() {
+            } else if short.pods.pop().is_none() && short.drivers.pop().is_none() {
                 short.message = clipped(&short.message, short.message.chars().count() / 2);
             }
         }
@@ -223,6 +237,13 @@ impl fmt::Display for PodStatus {
     }
 }
 
+impl fmt::Display for DriverSlots {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (driver, reason) = (printable(&self.driver), printable(&self.reason));
+        write!(f, "Slots       {} for {driver}: {reason}", self.allowed)
+    }
+}
+
 impl fmt::Display for PendingPod {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (pod, reason) = (printable(&self.pod), printable(&self.reason));
@@ -233,6 +254,9 @@ impl fmt::Display for PendingPod {
 impl fmt::Display for DrainStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "Drain {}: {}", printable(&self.request), self.headline())?;
+        self.drivers
+            .iter()
+            .try_for_each(|driver| writeln!(f, "  {driver}"))?;
         self.pods
             .iter()
             .try_for_each(|pod| writeln!(f, "  {pod}"))?;
@@ -268,6 +292,14 @@ mod tests {
                 250
             ],
             warnings: vec![text.into(); 20],
+            drivers: vec![
+                DriverSlots {
+                    driver: text.chars().take(63).collect(),
+                    allowed: 4,
+                    reason: "the cloud has room".into()
+                };
+                2
+            ],
             ..DrainStatus::default()
         }
     }

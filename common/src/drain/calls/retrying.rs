@@ -109,6 +109,7 @@ impl RetryingCall {
                 Call::PatchNode(_)
                     | Call::WithdrawRequest { .. }
                     | Call::WriteLease(_)
+                    | Call::WriteLeaseWithTimes(..)
                     | Call::DeleteLease { .. }
             );
             self.id = Some(context.send(call));

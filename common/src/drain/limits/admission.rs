@@ -5,9 +5,12 @@
 use std::time::Duration;
 
 use super::leases::{Leases, Wanted};
+use super::load::{CloudFeedback, Load, Traffic};
+use super::room::Room;
 use super::window::Window;
+use super::windows::Windows;
 use crate::config::DrainConfig;
-use crate::drain::api::{LeaseKind, Slots};
+use crate::drain::api::{DriverSlots, LeaseKind, Slots};
 use crate::drain::calls::Context;
 use crate::drain::journal::WindowRecord;
 use crate::drain::protocol::Notice;
@@ -18,34 +21,9 @@ use crate::time::Uptime;
 const MIN_PEER_PAUSE: Duration = Duration::from_millis(1500);
 const PEER_JITTER: Duration = Duration::from_secs(1);
 
-/// The caller's volume moves.
-#[derive(Clone, Copy, Default)]
-pub struct Load {
-    pub moves: u32,
-    /// Those of `moves` that slowing down will not help.
-    pub stuck: u32,
-}
-
-/// How many more volume moves may start.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Room {
-    pub on_node: u32,
-    pub in_cluster: u32,
-}
-
-/// What the cloud said during one step.
-#[derive(Default)]
-pub struct CloudFeedback {
-    pub refusals: u32,
-    /// The longest wait that it asked for.
-    pub hint: Option<Duration>,
-    /// Moves that ended and were never throttled.
-    pub clean_moves: u32,
-}
-
 #[derive(Default)]
 pub struct Admission {
-    window: Window,
+    windows: Windows,
     leases: Leases,
     /// Slots of moves that were lost with the journal, and when those must have ended. `None`
     /// until the journal or the first list of Leases has told.
@@ -56,14 +34,14 @@ impl Admission {
     /// Without `forgotten_slots`, every slot that is found in this node's name counts as one.
     pub fn resumed(window: WindowRecord, forgotten_slots: Option<u32>, until: Uptime) -> Self {
         Self {
-            window: window.into(),
+            windows: window.into(),
             leases: Leases::resumed(),
             forgotten: forgotten_slots.map(|slots| (slots, until)),
         }
     }
 
     pub fn record(&self) -> WindowRecord {
-        self.window.record()
+        self.windows.record()
     }
 
     /// How long a move may take before it is no longer waited for.
@@ -76,8 +54,10 @@ impl Admission {
         let peer_was_throttled = self.leases.handle_reply(context);
         if peer_was_throttled {
             let pause = MIN_PEER_PAUSE + up_to(PEER_JITTER, &mut context.rng);
-            self.window.pause(context.now(), pause);
-            self.slow_down(context, 1);
+            let before = self.allowed(context);
+            self.windows
+                .handle_refusal_elsewhere(context, self.draining_nodes(context), pause);
+            self.report_narrowing(context, before);
         }
         let (None, Some(slots)) = (self.forgotten, self.leases.slots_found(&context.node)) else {
             return peer_was_throttled;
@@ -92,26 +72,31 @@ impl Admission {
         true
     }
 
-    /// `load` is that before the moves ended.
-    pub fn handle_feedback(&mut self, context: &mut Context, feedback: &CloudFeedback, load: Load) {
-        if let Some(hint) = feedback.hint {
-            self.window.pause(context.now(), hint);
-        }
-        if feedback.refusals > 0 {
+    /// Called in every step. Returns whether the journal needs saving.
+    pub fn handle_feedback(
+        &mut self,
+        context: &mut Context,
+        feedback: &CloudFeedback,
+        load: &Load<'_>,
+    ) -> bool {
+        let before = (!feedback.is_empty()).then(|| (self.allowed(context), self.record()));
+        let nodes = self.draining_nodes(context);
+        let ledger = &self.leases.ledger;
+        (self.windows).handle_times_elsewhere(|it| ledger.times_elsewhere(it, &context.node));
+        let is_full = self.windows.handle_feedback(context, nodes, load, feedback);
+        let Some((allowed, record)) = before else {
+            return false;
+        };
+        if is_full {
             self.leases.signal_throttling(context);
-            return self.slow_down(context, feedback.refusals);
+            self.report_narrowing(context, allowed);
         }
-        let limit = context.config.parallel_eviction_limit.get();
-        for _ in 0..feedback.clean_moves {
-            (self.window).handle_clean_move(load.moves - load.stuck, limit);
-        }
+        self.leases.times = self.windows.times_to_share();
+        self.record() != record
     }
 
-    fn slow_down(&mut self, context: &mut Context, refusals: u32) {
-        let limit = context.config.parallel_eviction_limit.get();
-        let before = self.window.size(limit);
-        (0..refusals).for_each(|_| self.window.handle_refusal(limit));
-        let slots = self.window.size(limit);
+    fn report_narrowing(&self, context: &mut Context, before: u32) {
+        let slots = self.allowed(context);
         if slots < before {
             context.notify(Notice::Throttled { slots });
         }
@@ -125,13 +110,16 @@ impl Admission {
     }
 
     /// Forgets what the cloud has said.
-    pub fn reset_window(&mut self) {
-        self.window = Window::default();
+    pub fn reset_windows(&mut self) {
+        self.windows = Windows::default();
+        self.leases.times.clear();
     }
 
     /// Takes, renews and releases Leases. Forgotten moves keep theirs besides.
     pub fn reconcile(&mut self, context: &mut Context, wanted: Wanted) {
-        context.wait_until(self.window.paused_until);
+        for window in self.windows.in_use().chain([self.windows.first()]) {
+            context.wait_until(context.now() + window.pause(context.now()));
+        }
         if let Some((1.., until)) = self.forgotten {
             context.wait_until(until);
         }
@@ -143,31 +131,57 @@ impl Admission {
         self.leases.reconcile(context, wanted);
     }
 
-    pub fn room(&self, context: &Context, load: Load) -> Room {
-        let Slots {
-            held,
-            allowed,
-            limit,
-        } = self.slots(context, load);
-        // A stuck move counts against the limit, but must not hold a narrow window shut for good.
-        let on_node = limit.min(allowed + load.stuck).saturating_sub(held);
+    pub fn room(&self, context: &Context, load: &Load<'_>) -> Room {
+        let (limit, nodes) = (node_limit(context), self.draining_nodes(context));
+        let forgotten = self.forgotten_slots(context);
+        let room_in = |window: &Window, load| match window.pause(context.now()).is_zero() {
+            true => (window.size(limit, nodes)).saturating_sub(window.taken(load) + forgotten),
+            false => 0,
+        };
+        let first = self.windows.first();
+        let unopened = load.drivers.iter().map(|(driver, _)| (*driver, first));
+        // Of two entries for a driver, the later one stays.
+        let by_driver = unopened.chain(self.windows.iter());
+        let by_driver = by_driver.map(|(it, window)| (it.into(), room_in(window, load.of(it))));
         Room {
-            on_node: if self.pause(context).is_zero() {
-                on_node
-            } else {
-                0
-            },
+            on_node: limit.saturating_sub(load.moves + forgotten),
             in_cluster: self.cluster_slots(context).saturating_sub(load.moves),
+            by_driver: by_driver.collect(),
+            for_new_driver: room_in(first, Default::default()),
         }
     }
 
-    pub fn slots(&self, context: &Context, load: Load) -> Slots {
-        let limit = context.config.parallel_eviction_limit.get();
+    pub fn slots(&self, context: &Context, moves: u32) -> Slots {
         Slots {
-            held: load.moves + self.forgotten_slots(context),
-            allowed: self.window.size(limit),
-            limit,
+            held: moves + self.forgotten_slots(context),
+            allowed: self.allowed(context),
+            limit: node_limit(context),
         }
+    }
+
+    pub fn explain(&self, context: &Context) -> Vec<DriverSlots> {
+        (self.windows).explain(node_limit(context), self.draining_nodes(context))
+    }
+
+    fn allowed(&self, context: &Context) -> u32 {
+        let (limit, nodes) = (node_limit(context), self.draining_nodes(context));
+        let sizes = self.windows.in_use().map(|it| it.size(limit, nodes));
+        sizes.fold(0, u32::saturating_add).min(limit)
+    }
+
+    fn draining_nodes(&self, context: &Context) -> u32 {
+        1 + (self.leases.ledger).held_elsewhere(LeaseKind::Turn, &context.node)
+    }
+
+    pub fn traffic(&self, context: &Context, moves: u32) -> Traffic {
+        Traffic {
+            on_node: moves,
+            in_cluster: moves + (self.leases.ledger).held_elsewhere(LeaseKind::Slot, &context.node),
+        }
+    }
+
+    pub fn windows(&self) -> &Windows {
+        &self.windows
     }
 
     /// The cluster's slots that the caller's moves may use.
@@ -180,10 +194,10 @@ impl Admission {
     }
 
     /// After the cluster's limit was lowered, a slot whose move has ended is not used again.
-    pub fn must_release_slots(&self, context: &Context, load: Load) -> bool {
+    pub fn must_release_slots(&self, context: &Context, moves: u32) -> bool {
         let ledger = &self.leases.ledger;
         let held = ledger.held(LeaseKind::Slot, &context.node).count() as u32;
-        ledger.excess_slots(context) > 0 && held > self.slots(context, load).held
+        ledger.excess_slots(context) > 0 && held > moves + self.forgotten_slots(context)
     }
 
     pub fn forgotten_slots(&self, context: &Context) -> u32 {
@@ -196,9 +210,10 @@ impl Admission {
         self.forgotten.is_some()
     }
 
-    /// How long no move may start.
+    /// How long no move of some driver may start.
     pub fn pause(&self, context: &Context) -> Duration {
-        self.window.paused_until.since(context.now())
+        let pauses = self.windows.in_use().map(|it| it.pause(context.now()));
+        pauses.max().unwrap_or_default()
     }
 
     /// No other node can take this node's turn for a while yet.
@@ -219,4 +234,8 @@ impl Admission {
     pub fn other_holders(&self, context: &Context, kind: LeaseKind) -> Vec<String> {
         self.leases.ledger.other_holders(kind, &context.node)
     }
+}
+
+fn node_limit(context: &Context) -> u32 {
+    context.config.parallel_eviction_limit.get()
 }

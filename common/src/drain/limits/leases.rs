@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::ledger::{Entry, Ledger};
-use crate::drain::api::{LeaseId, LeaseKind, LeaseWrite};
+use crate::drain::api::{CallTimesByDriver, LeaseId, LeaseKind, LeaseWrite};
 use crate::drain::calls::{Context, RetryingCall};
 use crate::drain::protocol::{Answer, Call};
 use crate::k8s::ApiError;
@@ -21,7 +21,7 @@ const MAX_POLL: Duration = Duration::from_secs(30);
 const SIGNAL_LIFE: Duration = Duration::from_secs(10);
 
 enum Change {
-    Write(LeaseWrite),
+    Write(LeaseWrite, CallTimesByDriver),
     Delete { id: LeaseId, version: String },
 }
 
@@ -56,6 +56,8 @@ pub struct Leases {
     line_is_denied: bool,
     short_since: Option<Uptime>,
     signal: Option<(u32, Uptime)>,
+    /// What this node's turn should show.
+    pub times: CallTimesByDriver,
 }
 
 impl Leases {
@@ -89,28 +91,38 @@ impl Leases {
         if let Some((index, result)) = reply {
             let (change, call) = self.changes.swap_remove(index);
             match (change, result) {
-                (Change::Write(write), Ok(Answer::Version(version))) => {
-                    (self.ledger).handle_write(write, version, &context.node, call.sent);
+                (Change::Write(write, times), Ok(Answer::Version(version))) => {
+                    let had_turn = self.holds(LeaseKind::Turn, context);
+                    (self.ledger).handle_write(write, times, version, &context.node, call.sent);
                     if self.listed_at.is_some() {
                         self.pace = RetryingCall::default();
                     }
+                    // To see the nodes that have started at the same moment.
+                    if !had_turn && self.holds(LeaseKind::Turn, context) {
+                        self.listed_at = None;
+                    }
                 }
                 (Change::Delete { id, .. }, Ok(_)) => self.ledger.remove(id),
-                (Change::Write(LeaseWrite { id, .. }) | Change::Delete { id, .. }, result) => {
+                (Change::Write(LeaseWrite { id, .. }, _) | Change::Delete { id, .. }, result) => {
                     self.handle_error(context, id, &result.err().unwrap_or_default());
                 }
             }
         }
-        match self.list.handle_reply(context) {
-            Some(Ok(Answer::Leases(views))) => {
-                self.listed_at = Some(context.now());
-                self.unsure = false;
-                return (self.ledger).handle_list(views, context.now(), &context.node);
+        let views = match self.list.handle_reply(context) {
+            Some(Ok(Answer::LeasesWithTimes(views))) => views,
+            Some(Ok(Answer::Leases(views))) => views
+                .into_iter()
+                .map(|it| (it, Default::default()))
+                .collect(),
+            Some(_) => {
+                self.ledger.restart_expiry();
+                return false;
             }
-            Some(_) => self.ledger.restart_expiry(),
-            None => {}
-        }
-        false
+            None => return false,
+        };
+        self.listed_at = Some(context.now());
+        self.unsure = false;
+        (self.ledger).handle_list(views, context.now(), &context.node)
     }
 
     fn handle_error(&mut self, context: &mut Context, id: LeaseId, error: &ApiError) {
@@ -202,13 +214,20 @@ impl Leases {
         let throttled = self.signal.and_then(|(signal, at)| {
             (kind == LeaseKind::Slot && context.now() < at + SIGNAL_LIFE).then_some(signal)
         });
+        let none = CallTimesByDriver::new();
+        let times = if kind == LeaseKind::Turn {
+            &self.times
+        } else {
+            &none
+        };
         let write = |id, version| {
-            Change::Write(LeaseWrite {
+            let write = LeaseWrite {
                 id,
                 version,
                 duration,
                 throttled,
-            })
+            };
+            Change::Write(write, times.clone())
         };
 
         let node = context.node.clone();
@@ -217,10 +236,11 @@ impl Leases {
             held += 1;
             let view = &entry.view;
             let has_signal = held == 1 && throttled.is_some() && view.throttled != throttled;
+            let has_news = has_signal || entry.times != *times;
             let renew_at = entry.confirmed.map(|at| at + view.duration / 3);
             if held > wanted {
                 changes.push(Change::delete(entry));
-            } else if has_signal || renew_at.is_none_or(|at| context.wait_until(at)) {
+            } else if has_news || renew_at.is_none_or(|at| context.wait_until(at)) {
                 changes.push(write(view.id, Some(view.version.clone())));
             }
         }
@@ -236,7 +256,8 @@ impl Leases {
 
     fn send(&mut self, context: &mut Context, change: Change) {
         let call = match &change {
-            Change::Write(write) => Call::WriteLease(write.clone()),
+            Change::Write(write, times) if times.is_empty() => Call::WriteLease(write.clone()),
+            Change::Write(write, times) => Call::WriteLeaseWithTimes(write.clone(), times.clone()),
             Change::Delete { id, version } => {
                 // It can vanish at any time from now on, even if the reply is an error.
                 self.ledger.unconfirm(*id);

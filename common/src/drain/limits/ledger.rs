@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::mem;
 
-use crate::drain::api::{LeaseId, LeaseKind, LeaseView, LeaseWrite};
+use crate::drain::api::{CallTimes, CallTimesByDriver, LeaseId, LeaseKind, LeaseView, LeaseWrite};
 use crate::drain::calls::{Context, Stopwatch};
 use crate::time::Uptime;
 
 pub struct Entry {
     pub view: LeaseView,
+    pub times: CallTimesByDriver,
     unchanged: Stopwatch,
     /// When this node sent the latest write of it that succeeded.
     pub confirmed: Option<Uptime>,
@@ -62,6 +63,22 @@ impl Ledger {
         live.saturating_sub(LeaseKind::Slot.limit(&context.config))
     }
 
+    /// How many other nodes hold, without those that have expired.
+    pub fn held_elsewhere(&self, kind: LeaseKind, node: &str) -> u32 {
+        self.elsewhere(kind, node).count() as u32
+    }
+
+    /// The shortest that other draining nodes have measured.
+    pub fn times_elsewhere(&self, driver: &str, node: &str) -> CallTimes {
+        let turns = self.elsewhere(LeaseKind::Turn, node);
+        let times = turns.filter_map(|it| it.times.get(driver).copied());
+        times.fold(CallTimes::default(), CallTimes::min)
+    }
+
+    fn elsewhere<'a>(&'a self, kind: LeaseKind, node: &'a str) -> impl Iterator<Item = &'a Entry> {
+        (self.of_kind(kind)).filter(move |it| it.view.holder != node && !it.has_expired(node))
+    }
+
     pub fn other_holders(&self, kind: LeaseKind, node: &str) -> Vec<String> {
         let holders = self.of_kind(kind).map(|it| it.view.holder.clone());
         let mut holders: Vec<_> = holders.filter(|holder| holder != node).collect();
@@ -106,7 +123,14 @@ impl Ledger {
             .collect()
     }
 
-    pub fn handle_write(&mut self, write: LeaseWrite, version: String, node: &str, sent: Uptime) {
+    pub fn handle_write(
+        &mut self,
+        write: LeaseWrite,
+        times: CallTimesByDriver,
+        version: String,
+        node: &str,
+        sent: Uptime,
+    ) {
         let view = LeaseView {
             id: write.id,
             version,
@@ -116,6 +140,7 @@ impl Ledger {
         };
         let entry = Entry {
             view,
+            times,
             unchanged: Stopwatch::default(),
             confirmed: Some(sent),
         };
@@ -139,11 +164,16 @@ impl Ledger {
     }
 
     /// Returns whether another node was throttled since the list before.
-    pub fn handle_list(&mut self, views: Vec<LeaseView>, now: Uptime, node: &str) -> bool {
+    pub fn handle_list(
+        &mut self,
+        views: Vec<(LeaseView, CallTimesByDriver)>,
+        now: Uptime,
+        node: &str,
+    ) -> bool {
         let before = mem::take(&mut self.0);
         let is_new = |signal| before.values().all(|it| it.view.throttled != Some(signal));
         let mut throttled = false;
-        for view in views {
+        for (view, times) in views {
             let is_own = view.holder == node;
             throttled |= !is_own && view.throttled.is_some_and(is_new);
             let earlier = before.get(&view.id);
@@ -154,6 +184,7 @@ impl Ledger {
                 unchanged,
                 confirmed: earlier.and_then(|it| it.confirmed).filter(|_| is_own),
                 view,
+                times,
             };
             self.0.insert(entry.view.id, entry);
         }

@@ -3,7 +3,15 @@
 mod admission;
 mod leases;
 mod ledger;
+mod load;
+mod refusals;
+mod room;
+mod timing;
 mod window;
+mod windows;
 
-pub use self::admission::{Admission, CloudFeedback, Load, Room};
+pub use self::admission::Admission;
 pub use self::leases::Wanted;
+pub use self::load::{CloudEvent, CloudFeedback, Load, Operation, TimedCall, Traffic};
+pub use self::room::Room;
+pub use self::windows::Windows;

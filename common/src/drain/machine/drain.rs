@@ -261,12 +261,12 @@ impl Drain {
         let (context, workload) = (&mut self.context, &mut self.workload);
         let run = self.run.as_ref().filter(|run| run.is_active());
         let is_moving = (workload.moves.iter()).any(|it| !it.is_stuck() || it.has_open_eviction());
-        let load = workload.moves.load();
-        let may_grow = !workload.admission.must_release_slots(context, load);
+        let moves = workload.moves.slots();
+        let may_grow = !workload.admission.must_release_slots(context, moves);
         let demand = run.filter(|_| may_grow).map(|run| run.demand.cluster_slots);
         let wanted = Wanted {
             turn: is_moving || run.is_some_and(|run| !run.wait_for_turn_release(context, workload)),
-            slots: load.moves + demand.unwrap_or(0),
+            slots: moves + demand.unwrap_or(0),
         };
         if run.is_some_and(|run| run.was_done) {
             workload.admission.count_forgotten_slots();

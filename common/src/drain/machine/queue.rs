@@ -119,9 +119,10 @@ impl Queue {
             // Somebody else is deleting these. Their volumes move all the same.
             let deleted: Vec<_> = pods.iter().copied().filter(|pod| pod.terminating).collect();
             if !deleted.is_empty() {
+                if group.takes_slot {
+                    room.take(drivers_of(&pods, inventory));
+                }
                 admitted.groups.push((group.wave, deleted));
-                room.on_node = room.on_node.saturating_sub(group.takes_slot.into());
-                room.in_cluster = room.in_cluster.saturating_sub(group.takes_slot.into());
                 // The rest of the group follows in the next step.
                 context.wait_until(now + Duration::from_millis(1));
                 continue;
@@ -142,7 +143,9 @@ impl Queue {
             let competes = |&(other, is_group): &(&str, bool)| {
                 other == namespace && (needs_budgets || is_group)
             };
-            let is_full = group.takes_slot && room.on_node == 0;
+            let mut volumes = pods.iter().flat_map(|pod| inventory.volumes(pod));
+            let is_full = group.takes_slot
+                && (room.on_node == 0 || volumes.any(|(_, it)| room.for_driver(&it.driver) == 0));
             if open.iter().any(competes) || !self.wait_for_retry(context, &pods) || is_full {
                 continue;
             }
@@ -157,8 +160,7 @@ impl Queue {
                 let is_fresh =
                     pods.len() == 1 || read_at.is_some_and(|at| now < at + FRESH_BUDGETS);
                 let has_slot = room.in_cluster > 0;
-                room.on_node -= 1;
-                room.in_cluster = room.in_cluster.saturating_sub(1);
+                room.take(drivers_of(&pods, inventory));
                 if !has_slot || !is_fresh {
                     admitted.demand.cluster_slots += 1;
                     continue;
@@ -280,6 +282,11 @@ impl Queue {
             .flat_map(|(group, pods)| pods.iter().map(|pod| status(group, pods, pod)))
             .collect()
     }
+}
+
+fn drivers_of<'a>(pods: &[&'a Pod], inventory: &'a Inventory) -> BTreeSet<&'a str> {
+    let volumes = pods.iter().flat_map(|pod| inventory.volumes(pod));
+    volumes.map(|(_, volume)| volume.driver.as_str()).collect()
 }
 
 /// A claim from a StatefulSet's template has the name of its one pod.

@@ -51,6 +51,7 @@ impl Report<'_> {
             remaining: pods.len() as u32,
             staying: run.map_or(0, |run| run.plan.staying.len() as u32),
             slots: workload.slots(context),
+            drivers: workload.admission.explain(context),
             pods,
             pending_pods,
             warnings: context.warnings.clone(),

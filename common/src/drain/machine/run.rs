@@ -387,7 +387,7 @@ impl DrainRun {
             return;
         };
         let has_turn = admission.has_turn(context);
-        let room = admission.room(context, moves.load());
+        let room = admission.room(context, &moves.load(context.now()));
         let admitted = self
             .queue
             .admit(context, &self.plan, inventory, moves, has_turn, room);
@@ -398,7 +398,7 @@ impl DrainRun {
                 ..LeavingPod::new(pod, inventory, node.cordoned_at)
             };
             let pods = pods.into_iter().map(leaving).collect();
-            moves.push(Move::new(wave, pods, journal.touch()));
+            moves.push(Move::new(wave, pods, journal.touch(), context.now()));
         }
     }
 }

@@ -4,8 +4,8 @@ use super::journal_writer::JournalWriter;
 use crate::drain::api::Slots;
 use crate::drain::calls::Context;
 use crate::drain::journal::{Journal, RunRecord};
-use crate::drain::limits::Admission;
-use crate::drain::moves::{Moves, Permission, Permit, Refusal, Replacements};
+use crate::drain::limits::{Admission, CloudFeedback};
+use crate::drain::moves::{Gauge, Moves, Permission, Permit, Refusal, Replacements};
 use crate::drain::plan::Inventory;
 use crate::drain::protocol::{Action, PodChange};
 use crate::k8s::Uid;
@@ -95,13 +95,17 @@ impl Workload {
             saved_revision: self.journal.saved.revision,
             cluster_slots: self.admission.cluster_slots(context),
         };
-        let load = self.moves.load();
-        let changes = (self.moves).advance(context, inventory, &mut self.replacements, permit);
+        let mut gauge = Gauge {
+            windows: self.admission.windows(),
+            traffic: self.admission.traffic(context, self.moves.slots()),
+            feedback: CloudFeedback::new(),
+        };
+        let replacements = &mut self.replacements;
+        let changes = (self.moves).advance(context, inventory, replacements, permit, &mut gauge);
         self.replacements.advance(context);
-        let feedback = &changes.feedback;
-        self.admission.handle_feedback(context, feedback, load);
-        let cloud_objects = feedback.refusals > 0 || feedback.hint.is_some();
-        if cloud_objects || changes.ended > 0 || !changes.withdrawn.is_empty() {
+        let (feedback, load) = (gauge.feedback, self.moves.load(context.now()));
+        let has_learned = self.admission.handle_feedback(context, &feedback, &load);
+        if has_learned || changes.ended > 0 || !changes.withdrawn.is_empty() {
             self.journal.touch();
         }
         let withdrawn = changes.withdrawn.into_iter();
@@ -124,11 +128,11 @@ impl Workload {
             self.journal.touch();
         }
         self.abandon_at = None;
-        self.admission.reset_window();
+        self.admission.reset_windows();
     }
 
     pub fn slots(&self, context: &Context) -> Slots {
-        self.admission.slots(context, self.moves.load())
+        self.admission.slots(context, self.moves.slots())
     }
 
     /// `run` makes the record of the active request, if there is one.

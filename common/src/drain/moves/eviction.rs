@@ -80,6 +80,13 @@ impl Eviction {
         matches!(self.step, Step::Evict | Step::Read)
     }
 
+    pub fn stopping_since(&self) -> Option<Uptime> {
+        match self.step {
+            Step::Stopping { since, .. } => Some(since),
+            _ => None,
+        }
+    }
+
     pub fn is_stuck(&self) -> bool {
         matches!(&self.step, Step::Stopping { obstacle, .. } if obstacle.is_some())
     }

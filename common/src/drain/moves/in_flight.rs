@@ -7,12 +7,12 @@ use std::mem;
 use super::eviction::{Eviction, Permission, Step};
 use super::leaving_pod::LeavingPod;
 use super::replacements::Replacements;
-use super::transfer::Transfer;
+use super::transfer::{Gauge, Transfer};
 use super::verdict::Refusal;
 use crate::drain::api::PodStatus;
 use crate::drain::calls::Context;
 use crate::drain::journal::MoveRecord;
-use crate::drain::limits::{CloudFeedback, Load};
+use crate::drain::limits::{Load, Windows};
 use crate::drain::plan::Inventory;
 use crate::drain::protocol::Notice;
 use crate::drain::wave::Wave;
@@ -23,6 +23,10 @@ use crate::time::Uptime;
 pub struct Move {
     pub wave: Wave,
     phase: MovePhase,
+    /// `None` if that was before a restart.
+    started: Option<Uptime>,
+    /// A pod of it takes far longer to stop than the others.
+    is_slow_to_stop: bool,
 }
 
 enum MovePhase {
@@ -50,20 +54,24 @@ pub struct Permit {
 /// What came of one step.
 #[derive(Default)]
 pub struct Changes {
-    pub feedback: CloudFeedback,
     /// Pods that go back to the queue.
     pub withdrawn: Vec<(Uid, Option<Refusal>)>,
     pub ended: u32,
 }
 
 impl Move {
-    pub fn new(wave: Wave, pods: Vec<LeavingPod>, revision: u64) -> Self {
+    pub fn new(wave: Wave, pods: Vec<LeavingPod>, revision: u64, now: Uptime) -> Self {
         let evictions = pods.into_iter().map(Eviction::new).collect();
         let phase = MovePhase::Evicting {
             evictions,
             revision,
         };
-        Self { wave, phase }
+        Self {
+            wave,
+            phase,
+            started: Some(now),
+            is_slow_to_stop: false,
+        }
     }
 
     fn resumed(record: MoveRecord, now: Uptime) -> Self {
@@ -72,8 +80,12 @@ impl Move {
             evictions: pods.map(|pod| Eviction::resumed(pod.into(), now)).collect(),
             revision: 0,
         };
-        let wave = record.wave;
-        Self { wave, phase }
+        Self {
+            wave: record.wave,
+            phase,
+            started: None,
+            is_slow_to_stop: false,
+        }
     }
 
     fn evictions(&self) -> &[Eviction] {
@@ -108,9 +120,36 @@ impl Move {
             || self.transfers().iter().any(Transfer::is_stuck)
     }
 
-    /// A volume that has arrived still has its last error, and needs no room.
-    fn waits_for_room(&self) -> bool {
-        (self.transfers().iter()).any(|it| !it.is_over() && it.is_throttled())
+    fn drivers(&self) -> impl Iterator<Item = &str> {
+        let volumes = self.pods().flat_map(|pod| &pod.volumes);
+        volumes.map(|(_, volume)| volume.driver.as_str())
+    }
+
+    /// Adds this move to the load of each of its drivers.
+    fn add_to<'a>(&'a self, load: &mut Load<'a>, now: Uptime) {
+        let transfers = self.transfers();
+        let is_stuck = self.is_stuck() && !transfers.iter().any(Transfer::needs_room);
+        for (index, driver) in self.drivers().enumerate() {
+            let load = load.entry(driver);
+            load.volumes += 1;
+            if self.drivers().take(index).any(|earlier| earlier == driver) {
+                continue;
+            }
+            let retries = transfers.iter().filter(|it| it.driver() == driver);
+            let retry_at = retries.filter_map(|it| it.retry_at(now)).min();
+            load.moves += 1;
+            load.stuck += u32::from(is_stuck);
+            load.stopping += u32::from(self.is_slow_to_stop && !is_stuck);
+            load.unschedulable += u32::from(transfers.iter().any(Transfer::lacks_required_node));
+            load.refused += u32::from(retry_at.is_some());
+            load.retry_at = load.retry_at.into_iter().chain(retry_at).min();
+        }
+    }
+
+    fn wait_until_slow_to_stop(&self, context: &mut Context, windows: &Windows) -> bool {
+        let since = self.evictions().iter().filter_map(Eviction::stopping_since);
+        let usual = || self.drivers().map(|it| windows.max_usual_stop(it)).max();
+        (since.min()).is_some_and(|since| usual().is_some_and(|it| context.wait_until(since + it)))
     }
 
     /// Whether a pod of it has left or is leaving, so that it is too late to take it back.
@@ -136,6 +175,7 @@ impl Move {
         replacements: &mut Replacements,
         may: Permission,
         changes: &mut Changes,
+        gauge: &mut Gauge<'_>,
     ) {
         if let MovePhase::Evicting { evictions, .. } = &mut self.phase {
             evictions.retain_mut(|eviction| {
@@ -151,13 +191,14 @@ impl Move {
             });
             if evictions.iter().all(|it| it.step == Step::Gone) {
                 let pods: Vec<_> = mem::take(evictions).into_iter().map(|it| it.pod).collect();
-                let transfers = transfers_of(&pods);
+                let transfers = transfers_of(&pods, self.started, context.now());
                 self.phase = MovePhase::Transferring { pods, transfers };
             }
         }
+        self.is_slow_to_stop = self.wait_until_slow_to_stop(context, gauge.windows);
         if let MovePhase::Transferring { transfers, .. } = &mut self.phase {
             for transfer in transfers {
-                transfer.advance(context, inventory, replacements, &mut changes.feedback);
+                transfer.advance(context, inventory, replacements, gauge);
             }
         }
     }
@@ -180,14 +221,14 @@ impl Move {
 }
 
 /// A shared volume is awaited once, through a pod that will be replaced if there is one.
-fn transfers_of(pods: &[LeavingPod]) -> Vec<Transfer> {
+fn transfers_of(pods: &[LeavingPod], started: Option<Uptime>, now: Uptime) -> Vec<Transfer> {
     let uses = pods.iter();
     let uses = uses.flat_map(|pod| pod.volumes.iter().map(move |used| (pod, used)));
     let mut uses: Vec<_> = uses.collect();
     uses.sort_by_key(|(pod, (_, volume))| (volume.identity(), pod.owner.is_none()));
     uses.dedup_by_key(|(_, (_, volume))| volume.identity());
     uses.into_iter()
-        .map(|(pod, (mount, volume))| Transfer::new(pod, mount, volume))
+        .map(|(pod, (mount, volume))| Transfer::new(pod, mount, volume, started, now))
         .collect()
 }
 
@@ -218,6 +259,7 @@ impl Moves {
         inventory: &mut Inventory,
         replacements: &mut Replacements,
         permit: Permit,
+        gauge: &mut Gauge<'_>,
     ) -> Changes {
         let mut changes = Changes::default();
         let mut slots_taken = self.count(|it| it.takes_slot() && it.is_under_way());
@@ -231,7 +273,7 @@ impl Moves {
                 }
                 _ => permit.permission,
             };
-            it.advance(context, inventory, replacements, may, &mut changes);
+            it.advance(context, inventory, replacements, may, &mut changes, gauge);
             if !it.is_over() {
                 return true;
             }
@@ -239,15 +281,9 @@ impl Moves {
             (it.pods()).for_each(|pod| replacements.handle_move_end(pod));
             if it.takes_slot() {
                 context.notify(Notice::Moved);
-                changes.feedback.clean_moves +=
-                    u32::from(it.transfers().iter().all(|t| t.is_clean));
             }
             false
         });
-        // While the cloud refuses one move, the end of another proves nothing.
-        if (self.iter().flat_map(Move::transfers)).any(Transfer::is_throttled) {
-            changes.feedback.clean_moves = 0;
-        }
         changes
     }
 
@@ -263,11 +299,18 @@ impl Moves {
         self.0.is_empty()
     }
 
-    pub fn load(&self) -> Load {
-        Load {
-            moves: self.count(Move::takes_slot),
-            stuck: self.count(|it| it.takes_slot() && it.is_stuck() && !it.waits_for_room()),
-        }
+    /// How many take a slot.
+    pub fn slots(&self) -> u32 {
+        self.count(Move::takes_slot)
+    }
+
+    pub fn load(&self, now: Uptime) -> Load<'_> {
+        let mut load = Load {
+            moves: self.slots(),
+            drivers: Vec::new(),
+        };
+        self.iter().for_each(|it| it.add_to(&mut load, now));
+        load
     }
 
     pub fn statuses(&self) -> impl Iterator<Item = PodStatus> {

@@ -1,23 +1,26 @@
 //! One volume's way from this node to the next, after its pods have stopped.
 
-use std::time::Duration;
-
-use super::cloud::{MAX_ATTACHER_BACKOFF, classify, retry_hint};
+use super::cloud::{MAX_ATTACHER_BACKOFF, classify, is_timeout, retry_hint};
+use super::cloud_call::CloudCall;
 use super::leaving_pod::LeavingPod;
 use super::replacement::{Replacement, State};
 use super::replacements::Replacements;
 use crate::config::CloudErrorClass;
 use crate::drain::api::{PodPhase, PodStatus};
-use crate::drain::calls::{Context, MAX_POLL_GAP, RetryingCall, Stopwatch, poll_interval};
-use crate::drain::limits::CloudFeedback;
+use crate::drain::calls::{Context, MAX_POLL_GAP, RetryingCall, Stopwatch};
+use crate::drain::limits::{CloudEvent, CloudFeedback, Operation, Traffic, Windows};
 use crate::drain::plan::Inventory;
 use crate::drain::protocol::{Answer, Call, Notice};
 use crate::k8s::{Attachment, Mount, ObjectName, Pod, Uid, Volume, VolumeError};
 use crate::text::clipped;
 use crate::time::Uptime;
 
-/// The attacher's first retries come seconds apart, too soon to show that fewer slots did not help.
-const BETWEEN_COUNTED_REFUSALS: Duration = Duration::from_secs(5);
+/// What transfers measure the cloud with during one step, and what they have found.
+pub struct Gauge<'a> {
+    pub windows: &'a Windows,
+    pub traffic: Traffic,
+    pub feedback: CloudFeedback,
+}
 
 #[derive(PartialEq)]
 enum Step {
@@ -45,16 +48,23 @@ pub struct Transfer {
     /// Restarts when the volume has detached.
     waited: Stopwatch,
     error: Option<(VolumeError, CloudErrorClass)>,
-    refusal_counted: Option<Uptime>,
+    call: CloudCall,
+    /// Its calls may have begun while the agent was down.
+    is_resumed: bool,
     is_overdue: bool,
     /// Overdue by more than the attacher's back-off can explain.
     is_long_overdue: bool,
-    /// The cloud did its part, and never throttled it.
-    pub is_clean: bool,
 }
 
 impl Transfer {
-    pub fn new(pod: &LeavingPod, mount: &Mount, volume: &Volume) -> Self {
+    /// `started` is when the move took its slot, unless that was before a restart.
+    pub fn new(
+        pod: &LeavingPod,
+        mount: &Mount,
+        volume: &Volume,
+        started: Option<Uptime>,
+        now: Uptime,
+    ) -> Self {
         let reattaches = pod.owner.is_some() && !matches!(mount, Mount::Ephemeral(_));
         Self {
             pod: pod.name.clone(),
@@ -65,10 +75,14 @@ impl Transfer {
             read: RetryingCall::default(),
             waited: Stopwatch::default(),
             error: None,
-            refusal_counted: None,
+            call: CloudCall::new(
+                Operation::Detach,
+                started.unwrap_or(now),
+                started.and(Some(now)),
+            ),
+            is_resumed: started.is_none(),
             is_overdue: false,
             is_long_overdue: false,
-            is_clean: true,
         }
     }
 
@@ -82,9 +96,39 @@ impl Transfer {
         !self.is_over() && (self.is_overdue || is_permanent)
     }
 
-    /// Refused for lack of room, which a new move would take from it.
+    pub fn driver(&self) -> &str {
+        &self.volume.driver
+    }
+
     pub fn is_throttled(&self) -> bool {
-        !self.is_long_overdue && matches!(self.error, Some((_, CloudErrorClass::Throttled)))
+        !self.is_over() && matches!(self.error, Some((_, CloudErrorClass::Throttled)))
+    }
+
+    /// The cloud is working on it or has refused it for lack of room, so a new move would be in
+    /// its way.
+    pub fn needs_room(&self) -> bool {
+        let has_failed = self
+            .error
+            .as_ref()
+            .is_some_and(|(it, _)| !is_timeout(&it.message));
+        let is_under_way = !self.is_over() && self.call.has_started() && !has_failed;
+        !self.is_long_overdue && (is_under_way || self.is_throttled())
+    }
+
+    /// When its refused call will be tried again. After that, the error stays until the call ends.
+    pub fn retry_at(&self, now: Uptime) -> Option<Uptime> {
+        let waits = self.is_throttled() && !self.is_stuck() && now < self.call.retry_at;
+        waits.then_some(self.call.retry_at)
+    }
+
+    pub fn lacks_required_node(&self) -> bool {
+        matches!(
+            self.step,
+            Step::AwaitReplacement {
+                unschedulable: Some(_),
+                is_required: true
+            }
+        )
     }
 
     pub fn advance(
@@ -92,23 +136,35 @@ impl Transfer {
         context: &mut Context,
         inventory: &Inventory,
         replacements: &mut Replacements,
-        feedback: &mut CloudFeedback,
+        gauge: &mut Gauge<'_>,
     ) {
         let are_required = replacements.are_required;
         let mut replacement = self.replaced.as_ref().and_then(|uid| replacements.of(uid));
         if let Some(Ok(Answer::Attachments(found))) = self.read.handle_reply(context) {
             self.waited.handle_answer(context.now(), MAX_POLL_GAP);
-            self.read.delay(context, poll_interval(self.waited.elapsed));
             match (&self.step, found.first()) {
-                (Step::Detach, found) => self.handle_detach(context, inventory, found, feedback),
-                (_, Some(found)) if found.attached => self.step = Step::Over,
-                (_, Some(found)) => self.handle_error(context, &found.attach_error, feedback),
+                (Step::Detach, found) => self.handle_detach(context, inventory, found, gauge),
+                (_, Some(found)) if found.attached => {
+                    self.handle_end(context, gauge);
+                    self.report(gauge, CloudEvent::Arrived);
+                    self.step = Step::Over;
+                }
+                (_, Some(found)) => {
+                    self.call.handle_under_way(context.now(), gauge.traffic);
+                    self.handle_error(context, &found.attach_error, gauge);
+                }
                 // Either it is too early, or the replacement has gone to yet another node.
                 (_, None) => {
                     self.error = None;
+                    self.call.handle_not_started(context.now());
                     replacement.iter_mut().for_each(|it| it.is_stale = true);
                 }
             }
+            let usual = gauge
+                .windows
+                .usual_time(self.driver(), self.call.operation());
+            let wait = self.call.poll_in(context.now(), self.waited.elapsed, usual);
+            self.read.delay(context, wait);
         }
         if !matches!(self.step, Step::Detach | Step::Over) {
             self.follow(context, replacement.as_deref(), are_required);
@@ -128,13 +184,24 @@ impl Transfer {
         context: &mut Context,
         inventory: &Inventory,
         found: Option<&Attachment>,
-        feedback: &mut CloudFeedback,
+        gauge: &mut Gauge<'_>,
     ) {
         let user = inventory.user_of(|volume| volume.identity() == self.volume.identity());
         match (found, user) {
-            (Some(found), None) => self.handle_error(context, &found.detach_error, feedback),
+            (Some(found), None) => {
+                match found.deleted {
+                    true => self.call.handle_under_way(context.now(), gauge.traffic),
+                    false => self.call.handle_not_started(context.now()),
+                }
+                self.handle_error(context, &found.detach_error, gauge);
+            }
             (Some(_), Some(user)) if !self.volume.multi_attach => self.leave_here(context, user),
             _ => {
+                if found.is_none() {
+                    self.handle_end(context, gauge);
+                }
+                let known_at = (!self.is_resumed).then_some(context.now());
+                self.call = CloudCall::new(Operation::Attach, context.now(), known_at);
                 self.step = Step::AwaitReplacement {
                     unschedulable: None,
                     is_required: false,
@@ -146,6 +213,16 @@ impl Transfer {
         }
     }
 
+    fn handle_end(&mut self, context: &Context, gauge: &mut Gauge<'_>) {
+        if let Some(call) = self.call.handle_end(context.now(), gauge.traffic) {
+            self.report(gauge, CloudEvent::Timed(call));
+        }
+    }
+
+    fn report(&self, gauge: &mut Gauge<'_>, event: CloudEvent) {
+        gauge.feedback.push((self.driver().into(), event));
+    }
+
     /// Another pod on this node uses the volume, so its detach is not this transfer's to await.
     fn leave_here(&mut self, context: &mut Context, user: &Pod) {
         if self.replaced.is_some() && !user.terminating && user.name != self.pod {
@@ -154,7 +231,6 @@ impl Transfer {
                 self.pod, self.volume, user.name
             ));
         }
-        self.is_clean = false;
         self.step = Step::Over;
     }
 
@@ -187,6 +263,9 @@ impl Transfer {
             self.is_overdue = false;
         }
         self.read = RetryingCall::default();
+        if self.call.has_started() {
+            self.call.handle_not_started(context.now());
+        }
         self.error = None;
         self.step = step;
     }
@@ -195,7 +274,7 @@ impl Transfer {
         &mut self,
         context: &mut Context,
         error: &Option<VolumeError>,
-        feedback: &mut CloudFeedback,
+        gauge: &mut Gauge<'_>,
     ) {
         if self.error.as_ref().map(|(seen, _)| seen) == error.as_ref() {
             return;
@@ -204,6 +283,7 @@ impl Transfer {
         let Some(error) = error else { return };
         let class = classify(&error.message, earlier, &context.config.cloud_errors);
         self.error = Some((error.clone(), class));
+        (self.call).handle_failure(context.now(), is_timeout(&error.message));
         context.notify(Notice::CloudError(class));
         if class == CloudErrorClass::Permanent && earlier != Some(class) {
             self.warn(context, "");
@@ -211,14 +291,14 @@ impl Transfer {
         if self.is_stuck() {
             return;
         }
-        feedback.hint = feedback.hint.max(retry_hint(&error.message));
+        if let Some(wait) = retry_hint(&error.message) {
+            self.report(gauge, CloudEvent::Hint(wait));
+        }
         if class == CloudErrorClass::Throttled {
-            self.is_clean = false;
-            let next = self.refusal_counted.map(|at| at + BETWEEN_COUNTED_REFUSALS);
-            if next.is_none_or(|next| next <= context.now()) {
-                self.refusal_counted = Some(context.now());
-                feedback.refusals += 1;
-            }
+            let is_repeated = earlier == Some(class);
+            self.report(gauge, CloudEvent::Refused { is_repeated });
+        } else if !is_timeout(&error.message) {
+            self.report(gauge, CloudEvent::Failed);
         }
     }
 
@@ -228,13 +308,12 @@ impl Transfer {
             Step::Over => return,
             Step::Detach => (config.detach_timeout, true),
             Step::AwaitReplacement { is_required, .. } => (config.reattach_timeout, is_required),
-            Step::Attach { .. } => (config.reattach_timeout, self.error.is_some()),
+            Step::Attach { .. } => (config.reattach_timeout, self.call.has_started()),
         };
         self.is_long_overdue = self.waited.elapsed >= deadline.0 + MAX_ATTACHER_BACKOFF;
         if self.waited.elapsed < deadline.0 {
             return;
         }
-        self.is_clean = false;
         if !keeps_slot {
             self.warn(context, &format!("gave up its slot after {deadline}, "));
             self.step = Step::Over;

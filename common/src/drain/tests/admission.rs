@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::rig::*;
-use crate::drain::limits::{Admission, CloudFeedback, Load, Room, Wanted};
+use crate::drain::limits::{Admission, CloudEvent, Load, Wanted};
 use crate::drain::{Call, LeaseKind};
 use crate::k8s::ApiError;
 
@@ -63,12 +63,16 @@ impl Fleet {
             admission,
             ..
         } = &self.nodes[index];
-        let Room {
-            on_node,
-            in_cluster,
-        } = admission.room(&timeline.context, Load { moves, stuck });
-        (on_node, in_cluster)
+        let room = admission.room(&timeline.context, &load(moves, stuck));
+        (room.for_driver("disk"), room.in_cluster)
     }
+}
+
+fn load(moves: u32, stuck: u32) -> Load<'static> {
+    let mut load = Load::default();
+    let disk = load.entry("disk");
+    (disk.moves, disk.volumes, disk.stuck) = (moves, moves, stuck);
+    Load { moves, ..load }
 }
 
 #[test]
@@ -87,23 +91,23 @@ fn nodes_share_the_clusters_slots() {
 
 #[test]
 fn a_refusal_narrows_every_node_and_a_hint_pauses_the_one_that_got_it() {
-    let mut fleet = Fleet::new(2, "");
+    let mut fleet = Fleet::new(2, "parallelEvictionLimit: 4");
     fleet
         .nodes
         .iter_mut()
         .for_each(|node| node.wanted.slots = 2);
     fleet.run_for(5);
-    let feedback = CloudFeedback {
-        refusals: 1,
-        hint: Some(Duration::from_secs(20)),
-        clean_moves: 0,
-    };
+    let events = [
+        CloudEvent::Refused { is_repeated: true },
+        CloudEvent::Hint(Duration::from_secs(20)),
+    ];
+    let feedback = events.map(|it| ("disk".into(), it)).into();
     let Node {
         timeline,
         admission,
         ..
     } = &mut fleet.nodes[0];
-    admission.handle_feedback(&mut timeline.context, &feedback, Load::default());
+    admission.handle_feedback(&mut timeline.context, &feedback, &load(4, 0));
     fleet.run_for(10);
     assert_eq!((fleet.room(0, 0, 0).0, fleet.room(1, 0, 0).0), (0, 3));
     fleet.run_for(11);

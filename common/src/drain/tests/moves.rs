@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::rig::*;
-use crate::drain::moves::{LeavingPod, Move, Moves, Permission, Permit, Replacements};
+use crate::drain::limits::{CloudFeedback, Windows};
+use crate::drain::moves::{Gauge, LeavingPod, Move, Moves, Permission, Permit, Replacements};
 use crate::drain::{Attachment, Call, Inventory, Mount, Notice, Pod, PodStatus, Volume, Wave};
 use crate::k8s::{ApiError, VolumeError};
 
@@ -15,6 +16,7 @@ pub struct Rig {
     pub replacements: Replacements,
     pub permit: Permit,
     pub moved: u32,
+    pub feedback: CloudFeedback,
 }
 
 impl Rig {
@@ -32,12 +34,14 @@ impl Rig {
                 cluster_slots: 4,
             },
             moved: 0,
+            feedback: Vec::new(),
         };
         rig.api.pods = pods.iter().copied().cloned().collect();
         rig.inventory.replace(rig.api.pods.clone());
         for pod in pods {
             let leaving = LeavingPod::new(pod, &rig.inventory, None);
-            rig.moves.push(Move::new(Wave::of(pod), vec![leaving], 1));
+            rig.moves
+                .push(Move::new(Wave::of(pod), vec![leaving], 1, at(0.0)));
         }
         rig
     }
@@ -46,7 +50,13 @@ impl Rig {
         self.timeline.run_until(seconds, &mut self.api, |context| {
             let (inventory, replacements) = (&mut self.inventory, &mut self.replacements);
             replacements.handle_reply(context);
-            (self.moves).advance(context, inventory, replacements, self.permit);
+            let mut gauge = Gauge {
+                windows: &Windows::default(),
+                traffic: Default::default(),
+                feedback: Vec::new(),
+            };
+            (self.moves).advance(context, inventory, replacements, self.permit, &mut gauge);
+            self.feedback.extend(gauge.feedback);
             replacements.advance(context);
             self.moved += replacements.take_moved();
         });
@@ -69,6 +79,11 @@ impl Rig {
 
     fn status(&self) -> PodStatus {
         self.moves.statuses().next().unwrap()
+    }
+
+    fn stuck(&self) -> u32 {
+        let load = self.moves.load(self.timeline.context.now());
+        load.of(&disk().driver).stuck
     }
 
     fn evictions(&self) -> usize {
@@ -105,7 +120,7 @@ fn no_eviction_goes_before_the_journal_is_saved_or_without_a_slot() {
     let mut rig = Rig::new(&[&db]);
     rig.permit.saved_revision = 0;
     rig.run_until(5.0);
-    assert_eq!((rig.evictions(), rig.moves.load().moves), (0, 1));
+    assert_eq!((rig.evictions(), rig.moves.slots()), (0, 1));
     (rig.permit.saved_revision, rig.permit.cluster_slots) = (1, 0);
     rig.run_until(10.0);
     assert!(rig.evictions() == 0 && rig.moves.is_empty());
@@ -134,9 +149,9 @@ fn an_eviction_with_an_unknown_outcome_keeps_its_slot_until_it_cannot_commit() {
     rig.api.refuses = None;
     rig.permit.permission = Permission::Withdraw;
     rig.run_until(34.0);
-    assert_eq!(rig.moves.load().moves, 1);
+    assert_eq!(rig.moves.slots(), 1);
     rig.run_until(38.0);
-    assert_eq!((rig.moves.load().moves, rig.evictions()), (0, 1));
+    assert_eq!((rig.moves.slots(), rig.evictions()), (0, 1));
 }
 
 #[test]
@@ -186,6 +201,7 @@ fn an_overdue_throttled_move_keeps_its_room_for_the_attachers_longest_back_off()
         let db = with_disk("StatefulSet", "db-0");
         let mut rig = Rig::new(&[&db]);
         rig.attach("here");
+        rig.api.attachments[0].deleted = true;
         rig.api.attachments[0].detach_error = Some(VolumeError {
             time: None,
             message: message.into(),
@@ -193,9 +209,9 @@ fn an_overdue_throttled_move_keeps_its_room_for_the_attachers_longest_back_off()
         rig.delete(&[&db]);
         rig.run_until(415.0);
         assert!(rig.status().blocked);
-        assert_eq!(rig.moves.load().stuck == 0, keeps_room);
+        assert_eq!(rig.stuck() == 0, keeps_room);
         rig.run_until(430.0);
-        assert_eq!(rig.moves.load().stuck, 1);
+        assert_eq!(rig.stuck(), 1);
     }
 }
 
@@ -223,10 +239,10 @@ fn a_throttled_volume_that_has_arrived_keeps_no_room_for_a_stuck_one() {
         failing(other, "AttachmentLimitExceeded"),
     ];
     rig.run_until(5.0);
-    assert_eq!(rig.moves.load().stuck, 0);
+    assert_eq!(rig.stuck(), 0);
     rig.api.attachments[0].attached = true;
     rig.run_until(10.0);
-    assert_eq!(rig.moves.load().stuck, 1);
+    assert_eq!(rig.stuck(), 1);
 }
 
 #[test]
@@ -244,15 +260,12 @@ fn a_replacement_without_a_node_keeps_the_slot_only_if_it_is_required() {
         );
         assert_eq!(rig.status().blocked, are_required);
         rig.run_until(600.0);
-        assert_eq!(
-            (rig.moves.load().moves, rig.moved),
-            (are_required.into(), 0)
-        );
+        assert_eq!((rig.moves.slots(), rig.moved), (are_required.into(), 0));
 
         // The volume has its whole time to attach, however long the node took.
         rig.api.pods = vec![running(&db, "db-0")];
         rig.run_until(660.0);
-        assert_eq!(rig.moves.load().moves, u32::from(are_required));
+        assert_eq!(rig.moves.slots(), u32::from(are_required));
         rig.attach("there");
         rig.run_until(665.0);
         assert!(rig.moves.is_empty() && rig.moved == 1);

@@ -74,6 +74,7 @@ pub struct Api {
     pub pods: Vec<Pod>,
     pub attachments: Vec<Attachment>,
     pub leases: BTreeMap<LeaseId, LeaseView>,
+    pub times: BTreeMap<LeaseId, CallTimesByDriver>,
     pub refuses: Option<fn(&Call) -> Option<ApiError>>,
     version: u32,
 }
@@ -110,7 +111,16 @@ impl Api {
                 let found = self.attachments.iter().filter(|it| it.name == *name);
                 Answer::Attachments(found.cloned().collect())
             }
-            Call::ListLeases => Answer::Leases(self.leases.values().cloned().collect()),
+            Call::ListLeases => {
+                let times = |id| self.times.get(id).cloned().unwrap_or_default();
+                let leases = self.leases.iter().map(|(id, it)| (it.clone(), times(id)));
+                Answer::LeasesWithTimes(leases.collect())
+            }
+            Call::WriteLeaseWithTimes(write, times) => {
+                let answer = self.answer(node, &Call::WriteLease(write.clone()))?;
+                self.times.insert(write.id, times.clone());
+                answer
+            }
             Call::WriteLease(write) if version_of(&write.id) != write.version.as_ref() => {
                 return Err(conflict);
             }
@@ -124,6 +134,7 @@ impl Api {
                     throttled: write.throttled,
                 };
                 self.leases.insert(write.id, view);
+                self.times.remove(&write.id);
                 Answer::Version(self.version.to_string())
             }
             Call::DeleteLease { lease, version } if version_of(lease) != Some(version) => {

@@ -1,8 +1,9 @@
 //! A model of the API server: what each call does once it arrives.
 
 use holdfast_common::drain::{
-    Answer, Attachment, Budget, Call, Cause, CordonChange, Failure, LeaseId, LeaseKind, LeaseView,
-    LeaseWrite, Lifecycle, NodePatch, NodeView, ObjectName, Pod, PodQuery, Uid,
+    Answer, Attachment, Budget, Call, CallTimesByDriver, Cause, CordonChange, Failure, LeaseId,
+    LeaseKind, LeaseView, LeaseWrite, Lifecycle, NodePatch, NodeView, ObjectName, Pod, PodQuery,
+    Uid,
 };
 use holdfast_common::k8s::Subject;
 use holdfast_common::time::Uptime;
@@ -97,7 +98,8 @@ impl World<'_> {
                 Answer::Attachments(here.filter_map(|(name, _)| self.attachment(name)).collect())
             }
             Call::ListLeases => self.list_leases(node),
-            Call::WriteLease(write) => return self.write_lease(node, write),
+            Call::WriteLease(write) => return self.write_lease(node, write, Default::default()),
+            Call::WriteLeaseWithTimes(write, times) => return self.write_lease(node, write, times),
             Call::DeleteLease { lease, version } => {
                 return self.delete_lease(node, lease, &version);
             }
@@ -256,7 +258,11 @@ impl World<'_> {
                 && lease.holder != node
         };
         let leases = self.cluster.leases.values().filter(|it| !is_hidden(it));
-        Answer::Leases(leases.map(|lease| lease.view.clone()).collect())
+        Answer::LeasesWithTimes(
+            leases
+                .map(|it| (it.view.clone(), it.times.clone()))
+                .collect(),
+        )
     }
 
     fn check_version(&self, id: LeaseId, version: Option<&String>) -> Result<(), Failure> {
@@ -282,7 +288,7 @@ impl World<'_> {
         Ok(Answer::Done)
     }
 
-    fn write_lease(&mut self, node: usize, write: LeaseWrite) -> Reply {
+    fn write_lease(&mut self, node: usize, write: LeaseWrite, times: CallTimesByDriver) -> Reply {
         self.check_version(write.id, write.version.as_ref())?;
         let version = self.cluster.next_number().to_string();
         let lease = Lease {
@@ -293,6 +299,7 @@ impl World<'_> {
                 duration: write.duration,
                 throttled: write.throttled,
             },
+            times,
             holder: node,
             written: self.time.now,
         };

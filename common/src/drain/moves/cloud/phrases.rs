@@ -129,9 +129,10 @@ const OCI: Phrases = Phrases {
 };
 
 const HETZNER: Phrases = Phrases {
-    throttled: &[],
+    // A machine takes one call at a time, so fewer slots help.
+    throttled: &["server is locked"],
     permanent: &["max number of attachments per server reached"],
-    busy: &["server is locked", "publish volume: volume is attached"],
+    busy: &["publish volume: volume is attached"],
     timeouts: &[],
 };
 
@@ -175,11 +176,9 @@ const VSPHERE: Phrases = Phrases {
 };
 
 const DIGITALOCEAN: Phrases = Phrases {
-    throttled: &[],
+    // As on Hetzner.
+    throttled: &["has pending action for volume"],
     permanent: &["cannot attach more volumes", "volumes to a single Droplet"],
-    busy: &[
-        "has pending action for volume",
-        "is attached to the wrong droplet",
-    ],
+    busy: &["is attached to the wrong droplet"],
     timeouts: &[],
 };

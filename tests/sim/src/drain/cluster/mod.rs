@@ -10,7 +10,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use holdfast_common::config::DrainConfig;
-use holdfast_common::drain::{LeaseId, LeaseKind, LeaseView, Lifecycle, Pod, Uid};
+use holdfast_common::drain::{
+    CallTimesByDriver, LeaseId, LeaseKind, LeaseView, Lifecycle, Pod, Uid,
+};
 use holdfast_common::time::Uptime;
 
 pub use self::cache::PodCache;
@@ -55,6 +57,7 @@ impl PodState {
 
 pub struct Lease {
     pub view: LeaseView,
+    pub times: CallTimesByDriver,
     pub holder: usize,
     pub written: Uptime,
 }

@@ -9,10 +9,10 @@ pub fn summary(reply: &Reply) -> String {
         Err(failure) => failure.to_string(),
         Ok(Answer::Pods(found)) => pods(found),
         Ok(Answer::Node(view)) => format!("version {}", view.version),
-        Ok(Answer::Leases(leases)) => list(
+        Ok(Answer::LeasesWithTimes(leases)) => list(
             leases
                 .iter()
-                .map(|it| format!("{} of {}", it.id, it.holder)),
+                .map(|(it, _)| format!("{} of {}", it.id, it.holder)),
         ),
         Ok(Answer::Attachments(found)) => list(found.iter().map(|it| {
             let volume = it.persistent_volume.as_ref().unwrap_or(&it.name);

@@ -139,7 +139,7 @@ impl Flight {
         let mut users = cluster.pods.values().filter(is_user).peekable();
         let lacks_node = users.peek().is_some() && users.all(|it| it.pod.unschedulable.is_some());
         waited + POLLING < cluster.config.reattach_timeout.0
-            || anywhere.any(|it| it.error.is_some() && !it.is_deleted())
+            || anywhere.any(|it| !it.is_deleted())
             || (self.requires_replacement && lacks_node)
     }
 }

@@ -132,7 +132,7 @@ fn one_nodes_throttling_slows_another_that_saw_none() {
             .clone()
             .any(|notice| matches!(notice, Notice::CloudError(_)))
     );
-    assert!(notices.any(|notice| *notice == Notice::Throttled { slots: 3 }));
+    assert!(notices.any(|notice| *notice == Notice::Throttled { slots: 2 }));
 }
 
 #[test]

@@ -340,7 +340,7 @@ fn hetzner() {
             (UNKNOWN, "something went wrong (service_error)"),
         ],
     );
-    check("Unavailable", lead, &[(BUSY, "server is locked")]);
+    check("Unavailable", lead, &[(THROTTLED, "server is locked")]);
     check("FailedPrecondition", lead, &[(BUSY, "volume is attached")]);
     check(
         "ResourceExhausted",
@@ -477,7 +477,7 @@ fn digitalocean() {
         "Aborted",
         "",
         &[(
-            BUSY,
+            THROTTLED,
             r#"cannot detach because droplet 429 has pending action for volume "1a""#,
         )],
     );
