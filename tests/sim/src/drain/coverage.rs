@@ -1,5 +1,7 @@
 //! What really happened in a run. A fault that was scheduled may have met nothing to act on.
 
+use crate::cloud::Preset;
+
 macro_rules! occurrences {
     ($($name:ident: $text:literal,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,4 +61,25 @@ occurrences! {
     WaitLease: "a node waits in line",
     TurnGivenUp: "a blocked node gives up its turn",
     TurnTakenOver: "a silent holder's turn is taken over",
+    QuotaCloud: "a disk moves on the Quota cloud",
+    RoomyCloud: "a disk moves on the Roomy cloud",
+    BatchingCloud: "a disk moves on the Batching cloud",
+    SerialCloud: "a disk moves on the Serial cloud",
+    CrowdedCloud: "a disk moves on the Crowded cloud",
+    CallRefused: "the cloud refuses a call",
+    CallTimedOut: "a call times out while the cloud carries on",
+    AttachBeforeDetach: "an attach is asked for while the disk's detach still fails",
+    DetachAwaitsKubelet: "a detach waits for the kubelet's status update",
+}
+
+impl From<Preset> for Occurrence {
+    fn from(cloud: Preset) -> Self {
+        match cloud {
+            Preset::Quota => Self::QuotaCloud,
+            Preset::Roomy => Self::RoomyCloud,
+            Preset::Batching => Self::BatchingCloud,
+            Preset::Serial => Self::SerialCloud,
+            Preset::Crowded => Self::CrowdedCloud,
+        }
+    }
 }

@@ -50,6 +50,8 @@ pub enum ClusterStep {
     /// The attacher learns that this VolumeAttachment was created or deleted.
     AttacherSees(Place),
     CloudWakes,
+    /// The attach/detach controller finds the error of this VolumeAttachment's detach.
+    DetachFails(Place),
 }
 
 #[derive(Debug)]

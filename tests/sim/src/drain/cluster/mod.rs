@@ -111,6 +111,7 @@ impl<'a> Cluster<'a> {
             ClusterStep::Taint(node) => return self.nodes[node].update_taint(time),
             ClusterStep::NodeStatus(node) => self.update_node_status(node, time),
             ClusterStep::AttacherSees(place) => return self.volumes.tell_attacher(place, time),
+            ClusterStep::DetachFails(place) => self.volumes.mark_uncertain(place),
             ClusterStep::CloudWakes => {
                 if !self.volumes.run_cloud(self.scenario, time) {
                     return;

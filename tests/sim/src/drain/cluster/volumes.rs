@@ -8,8 +8,12 @@ use holdfast_common::time::Uptime;
 
 use super::node::node_name;
 use crate::cloud::{Attachment, Cloud, Failure, Operation, Outcome};
+use crate::drain::coverage::Occurrence;
 use crate::drain::scenario::{Fault, Quirk, Scenario, Storage, THROTTLED};
 use crate::drain::timeline::{ClusterStep, Happening, Place, Timeline, whole_seconds};
+
+/// How often the attach/detach controller looks at a VolumeAttachment that it waits for.
+const CONTROLLER_POLL: Duration = Duration::from_millis(500);
 
 pub struct Disk {
     pub volume: Volume,
@@ -32,6 +36,8 @@ pub struct VolumeAttachment {
     /// That of the detach once it is deleted, and of the attach before.
     pub error: Option<VolumeError>,
     deleted: bool,
+    /// The controller has seen its detach fail, and no longer counts it as attached.
+    uncertain: bool,
 }
 
 impl VolumeAttachment {
@@ -141,16 +147,34 @@ impl Volumes {
         }
         for &((volume, node), _) in users.iter().filter(|(_, terminating)| !terminating) {
             let multi_attach = self.disks[volume].volume.multi_attach;
-            let mut existing = self.attachments.range((volume, 0)..(volume + 1, 0));
-            if !existing.any(|(place, _)| place.1 == node || !multi_attach) {
+            let existing = self.attachments.range((volume, 0)..(volume + 1, 0));
+            if !existing
+                .clone()
+                .any(|(place, it)| place.1 == node || !(multi_attach || it.uncertain))
+            {
+                let is_early = existing.count() > 0;
+                time.note_if(is_early && !multi_attach, Occurrence::AttachBeforeDetach);
                 self.ask_for(Operation::Attach, (volume, node), time);
             }
+        }
+    }
+
+    /// From now on the disk may get a VolumeAttachment on its next node. The cloud refuses that
+    /// attach until the detach has ended, and its back-off grows meanwhile.
+    pub fn mark_uncertain(&mut self, place: Place) {
+        if let Some(attachment) = self.attachments.get_mut(&place) {
+            attachment.uncertain = attachment.deleted;
         }
     }
 
     fn ask_for(&mut self, operation: Operation, place: Place, time: &mut Timeline) {
         let attachment = self.attachments.entry(place).or_default();
         (attachment.deleted, attachment.error) = (operation == Operation::Detach, None);
+        let is_detach = attachment.deleted;
+        time.note_if(
+            is_detach && self.in_use.is_some(),
+            Occurrence::DetachAwaitsKubelet,
+        );
         *self.disks[place.0].progress(operation) = Progress {
             asked: Some(time.now),
             ..Progress::default()
@@ -187,6 +211,14 @@ impl Volumes {
         };
         let outcomes = self.cloud.advance(time.now.since(Uptime::ZERO), fault);
         let has_ended = outcomes.iter().any(|it| it.result.is_ok());
+        let has_attached =
+            (outcomes.iter()).any(|it| it.result.is_ok() && it.operation == Operation::Attach);
+        (time.occurred).extend(
+            scenario
+                .preset
+                .filter(|_| has_attached)
+                .map(Occurrence::from),
+        );
         outcomes.into_iter().for_each(|it| self.write(it, time));
         self.plan_wake(time);
         has_ended
@@ -230,9 +262,15 @@ impl Volumes {
             return;
         };
         progress.failures += 1;
-        match failure {
-            Failure::Refused(_) => self.refused_calls += 1,
-            Failure::TimedOut => self.timed_out_calls += 1,
+        let (count, occurrence) = match failure {
+            Failure::Refused(_) => (&mut self.refused_calls, Occurrence::CallRefused),
+            Failure::TimedOut => (&mut self.timed_out_calls, Occurrence::CallTimedOut),
+        };
+        *count += 1;
+        time.note(occurrence);
+        if operation == Operation::Detach && attachment.error.is_none() {
+            let seen = Happening::Cluster(ClusterStep::DetachFails(place));
+            time.after(CONTROLLER_POLL, seen);
         }
         if is_wanted {
             attachment.error = Some(VolumeError {

@@ -97,6 +97,7 @@ impl Case {
             apps: slow.into_iter().chain([quick]).collect(),
             spare_nodes: self.spare_nodes as usize,
             cloud: self.cloud.clone(),
+            preset: None,
             kubelet_delays: self.kubelet_delays,
             faults: Vec::new(),
             faults_after_done: Vec::new(),

@@ -12,8 +12,9 @@ use holdfast_common::drain::Options;
 
 pub use self::app::{App, Kind, Quirk, Storage};
 pub use self::fault::{FOREVER, Fault, PERMANENT, Reload, Store, THROTTLED, Window};
-use crate::cloud::CloudConfig;
+use super::cluster::NODE_STATUS_PERIOD;
 pub use crate::cloud::Operation;
+use crate::cloud::{CloudConfig, Preset, Queueing};
 
 pub const TRIGGER_TAINT: &str = "example.com/retire";
 
@@ -31,6 +32,8 @@ pub struct Scenario {
     /// How many more nodes there are. At least one.
     pub spare_nodes: usize,
     pub cloud: CloudConfig,
+    /// What a random `cloud` was drawn from.
+    pub preset: Option<Preset>,
     /// Whether a detach and a mount wait for the kubelet's next status update.
     pub kubelet_delays: bool,
     pub faults: Vec<Window>,
@@ -100,7 +103,7 @@ impl Scenario {
         let of_app = |app: &App| {
             let mut each = app.stop_takes + app.start_takes + Duration::from_secs(2);
             if app.storage != Storage::None {
-                each += self.cloud.detach_takes + self.cloud.attach_takes;
+                each += self.lone_move();
             }
             if lacks_room || app.quirk.is_some() || app.kind == Kind::OrderedStatefulSet {
                 each += self.config.reattach_timeout.0;
@@ -108,6 +111,17 @@ impl Scenario {
             each * app.homes.len().max(1) as u32
         };
         self.apps.iter().map(of_app).sum()
+    }
+
+    /// The time from a pod's stop until its disk is mounted again, if no other disk is moving.
+    fn lone_move(&self) -> Duration {
+        let queued = match self.cloud.queueing {
+            Queueing::None | Queueing::Serial => Duration::ZERO,
+            Queueing::Buckets(bucket) => bucket.refill,
+            Queueing::Batches { wait, bucket } => wait.max(bucket.refill) * 2,
+        };
+        let kubelets = NODE_STATUS_PERIOD * self.kubelet_delays.into();
+        self.cloud.detach_takes + self.cloud.attach_takes + queued + kubelets
     }
 
     /// What an agent gets of the settings in force.

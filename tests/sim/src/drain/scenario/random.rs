@@ -10,7 +10,7 @@ use holdfast_common::time::Span;
 
 use super::{App, FOREVER, Fault, Kind, Operation, Quirk, Reload, Storage, Store, Window};
 use super::{PERMANENT, Scenario, THROTTLED, TRIGGER_TAINT, Trigger};
-use crate::cloud::CloudConfig;
+use crate::cloud::{CloudConfig, Preset};
 
 /// Random faults begin within this time.
 const STORM: Duration = Duration::from_secs(40);
@@ -56,6 +56,7 @@ impl Scenario {
             },
             ..DrainConfig::default()
         };
+        let preset = pick(&Preset::ALL, rng);
         let spread = pick(&[0.0, 30.0], rng);
         let mut scenario = Self {
             seed,
@@ -66,14 +67,10 @@ impl Scenario {
                 .map(|n| n * between(0.0, spread / 2.0, rng))
                 .collect(),
             apps: apps(nodes as usize, rng),
-            spare_nodes: 1,
-            cloud: CloudConfig {
-                quota: rng.usize(2..=8),
-                detach_takes: between(0.3, 4.0, rng),
-                attach_takes: between(0.3, 4.0, rng),
-                ..CloudConfig::default()
-            },
-            kubelet_delays: false,
+            spare_nodes: rng.usize(1..=2),
+            cloud: cloud(preset, rng),
+            preset: Some(preset),
+            kubelet_delays: rng.f64() < 0.15,
             faults: (0..rng.usize(..=7))
                 .flat_map(|_| windows(nodes as usize, rng))
                 .collect(),
@@ -83,6 +80,27 @@ impl Scenario {
         scenario.config.timeout = Span::rounded(TIME_FOR_FAULTS + scenario.serial_time());
         scenario
     }
+}
+
+/// The preset's way of queueing, with other times, and now and then another name or attacher.
+fn cloud(preset: Preset, rng: &mut Rng) -> CloudConfig {
+    let mut cloud = CloudConfig {
+        detach_takes: between(0.3, 4.0, rng),
+        attach_takes: between(0.3, 4.0, rng),
+        noise: pick(&[0.0, 0.2, 0.5], rng),
+        refuses_one_in: (rng.f64() < 0.1).then_some(10),
+        ..preset.config()
+    };
+    if preset == Preset::Quota {
+        cloud.quota = rng.usize(2..=8);
+    }
+    if rng.f64() < 0.3 {
+        cloud.driver = CloudConfig::UNKNOWN_DRIVER.into();
+    }
+    if rng.f64() < 0.2 {
+        (cloud.workers, cloud.timeout) = (rng.usize(1..=10), between(2.0, 15.0, rng));
+    }
+    cloud
 }
 
 fn apps(nodes: usize, rng: &mut Rng) -> Vec<App> {

@@ -36,6 +36,7 @@ pub fn scenario(limit: u32, apps: Vec<App>) -> Scenario {
         apps,
         spare_nodes: 1,
         cloud: cloud(2, 2),
+        preset: None,
         kubelet_delays: false,
         faults: Vec::new(),
         faults_after_done: Vec::new(),

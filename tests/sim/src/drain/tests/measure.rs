@@ -101,3 +101,20 @@ fn a_comparison_names_the_bounds_that_are_missed() {
     let comparison = Comparison::of(trial, 0..3).unwrap();
     assert_eq!(comparison.misses(), missed, "{comparison}");
 }
+
+/// The lab's real control plane gives 132 s, a mean downtime of 33 s and 156 refused calls. Half
+/// of those calls are attaches that were asked for as soon as the disk's detach had failed.
+#[test]
+fn kubectl_fares_on_the_quota_cloud_as_it_does_in_the_lab() {
+    let mut case = Case::on(Preset::Quota);
+    case.cloud.noise = 0.0;
+    let mut runs = Vec::from_iter((0..9).map(|seed| case.kubectl(seed, false).unwrap().figures));
+    runs.sort_by_key(|it| it.total);
+    let median = runs[4];
+    assert!((secs(125)..secs(140)).contains(&median.total), "{median}");
+    assert!(
+        (secs(25)..secs(45)).contains(&median.mean_downtime),
+        "{median}"
+    );
+    assert!((140..170).contains(&median.refused_calls), "{median}");
+}
