@@ -25,9 +25,10 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
 
 use super::cloud::Cloud;
+use super::kubelets;
 use super::record::{Answer, Record};
+use super::rights::{self, agents_server};
 use super::workload::Workload;
-use super::{kubelets, rights};
 use crate::agent::Agent;
 use crate::lab::{Controller, Lab, Process, Spec, holdfast_binary, wait_until};
 
@@ -38,6 +39,14 @@ const MAX_DOWNTIME: Duration = Duration::from_secs(1200);
 /// A lab for pools. It has no node controller, as the stand-in kubelets keep no Leases.
 pub async fn start_lab(api_server_flags: &[&str]) -> Result<Lab> {
     Lab::start(Spec {
+        api_server_flags: api_server_flags.iter().map(|&flag| flag.into()).collect(),
+        ..lab_spec()
+    })
+    .await
+}
+
+pub(super) fn lab_spec() -> Spec {
+    Spec {
         controllers: vec![
             Controller::ServiceAccount,
             Controller::DaemonSet,
@@ -51,10 +60,8 @@ pub async fn start_lab(api_server_flags: &[&str]) -> Result<Lab> {
             Controller::EphemeralVolume,
         ],
         scheduler: true,
-        api_server_flags: api_server_flags.iter().map(|&flag| flag.into()).collect(),
         ..Spec::default()
-    })
-    .await
+    }
 }
 
 /// The defaults, with this `parallelEvictionLimit`.
@@ -322,7 +329,7 @@ impl<'a> Pool<'a> {
 
     /// Starts the agent of the first node.
     pub async fn start_agent(&self, drain: DrainConfig) -> Result<Agent> {
-        let api = self.lab.server(0).address();
+        let api = agents_server(self.lab);
         self.start_agent_on(self.node(), api, Self::config(drain))
             .await
     }
@@ -340,7 +347,7 @@ impl<'a> Pool<'a> {
 
     /// Starts an agent on each node to drain.
     pub async fn start_agents(&self, drain: DrainConfig) -> Result<Vec<Agent>> {
-        let (api, config) = (self.lab.server(0).address(), Self::config(drain));
+        let (api, config) = (agents_server(self.lab), Self::config(drain));
         let nodes = self.nodes.iter();
         try_join_all(nodes.map(|node| self.start_agent_on(node, api, config.clone()))).await
     }

@@ -1,5 +1,6 @@
 //! The chart's RBAC and admission policies, for the agents of one pool.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -10,12 +11,18 @@ use serde_json::{Value, json};
 
 use crate::agent::HOLDFAST;
 use crate::deploy::render;
-use crate::lab::{Identity, Lab, wait_until};
+use crate::lab::{ApiServer, Identity, Lab, wait_until};
+
+/// The lab's first API server, or the controllers' if it has no other.
+pub fn agents_server(lab: &Lab) -> SocketAddr {
+    let first = lab.servers().first().map(ApiServer::address);
+    first.unwrap_or(lab.controller_link().address())
+}
 
 /// The chart's names allow one release in a cluster, so each gets `namespace` appended.
 pub async fn grant(lab: &Lab, namespace: &str) -> Result<()> {
     let of_no_node = Identity::new(namespace, HOLDFAST);
-    let kubeconfig = lab.kubeconfig(&of_no_node, lab.server(0).address()).await?;
+    let kubeconfig = lab.kubeconfig(&of_no_node, agents_server(lab)).await?;
     let templates = [
         "--show-only=templates/rbac.yaml",
         "--show-only=templates/policy.yaml",

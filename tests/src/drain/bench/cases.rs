@@ -30,8 +30,10 @@ pub(super) struct Case {
     cloud: CloudConfig,
     workloads: Vec<Workload>,
     pub methods: &'static [Method],
-    /// Roughly, by the slower method.
-    lasts: Duration,
+    /// The case whose runs of kubectl it is compared with.
+    baseline: &'static str,
+    /// Roughly how long kubectl and Holdfast take.
+    seconds: [u64; 2],
     aims: Vec<Aim>,
 }
 
@@ -69,36 +71,39 @@ impl Case {
             .stopping_in(60);
         let (with_room, without_room) = ([Total(1.5), Downtime(1.2)], [Total(1.1), Downtime(0.4)]);
         vec![
-            Self::new("quota", &quota, 130, &[Floor(1.65), Worst(10.0)]),
-            Self::new("roomy", &roomy, 12, &with_room),
-            Self::new("batching", &batching, 22, &with_room),
-            Self::new("serial", &serial, 40, &without_room),
-            Self::new("crowded", &crowded, 70, &without_room),
+            Self::new("quota", &quota, [130, 30], &[Floor(1.65), Worst(10.0)]),
+            Self::new("roomy", &roomy, [10, 13], &with_room),
+            Self::new("batching", &batching, [16, 22], &with_room),
+            Self::new("serial", &serial, [40, 40], &without_room),
+            Self::new("crowded", &crowded, [70, 70], &without_room),
             Self::new(
                 "roomy-unknown",
                 &unknown(&roomy),
-                20,
+                [10, 20],
                 &[Total(2.5), Downtime(1.2)],
-            ),
-            Self::new("serial-unknown", &unknown(&serial), 40, &without_room),
-            Self::new("five-nodes", &crowded, 110, &without_room).of(five_nodes),
-            Self::new("large", &quota_20, 65, &[Floor(1.3)])
+            )
+            .with_kubectl_of("roomy"),
+            Self::new("serial-unknown", &unknown(&serial), [40, 40], &without_room)
+                .with_kubectl_of("serial"),
+            Self::new("five-nodes", &crowded, [110, 110], &without_room).of(five_nodes),
+            Self::new("large", &quota_20, [0, 65], &[Floor(1.3)])
                 .of([db(250)])
                 .without_kubectl(),
-            Self::new("slow-pod", &roomy, 70, &[SteadyWindow])
+            Self::new("slow-pod", &roomy, [0, 70], &[SteadyWindow])
                 .of([slow, db(PODS - 1)])
                 .without_kubectl(),
-            Self::new("noisy", &noisy, 15, &[SteadyWindow]).without_kubectl(),
+            Self::new("noisy", &noisy, [0, 15], &[SteadyWindow]).without_kubectl(),
         ]
     }
 
-    fn new(name: &'static str, cloud: &CloudConfig, seconds: u64, aims: &[Aim]) -> Self {
+    fn new(name: &'static str, cloud: &CloudConfig, seconds: [u64; 2], aims: &[Aim]) -> Self {
         Self {
             name,
             cloud: cloud.clone(),
             workloads: vec![Workload::new("db", PODS, Storage::Disk)],
             methods: &[Method::Kubectl, Method::Holdfast],
-            lasts: Duration::from_secs(seconds),
+            baseline: name,
+            seconds,
             aims: aims.into(),
         }
     }
@@ -110,6 +115,11 @@ impl Case {
         }
     }
 
+    /// For a cloud that differs only in its driver's name, which kubectl does not read.
+    fn with_kubectl_of(self, baseline: &'static str) -> Self {
+        Self { baseline, ..self }
+    }
+
     fn without_kubectl(self) -> Self {
         Self {
             methods: &[Method::Holdfast],
@@ -118,8 +128,12 @@ impl Case {
     }
 
     pub fn entry(&self, method: Method) -> Entry {
+        let (name, seconds) = match method {
+            Method::Kubectl => (self.baseline, self.seconds[0]),
+            _ => (self.name, self.seconds[1]),
+        };
         Entry {
-            name: format!("{}-{method:?}", self.name).to_lowercase(),
+            name: format!("{name}-{method:?}").to_lowercase(),
             method,
             config: method.config(),
             layout: Layout {
@@ -129,7 +143,7 @@ impl Case {
             },
             workloads: self.workloads.clone(),
             cloud: self.cloud.clone(),
-            lasts: self.lasts,
+            lasts: Duration::from_secs(seconds),
         }
     }
 

@@ -12,7 +12,7 @@ use kube::Api;
 use serde_json::json;
 
 use super::figures::{Figures, Method};
-use crate::drain::{Layout, Pool, Storage, Weather, Workload};
+use crate::drain::{Layout, Pool, Storage, Weather, Workload, rights};
 use crate::lab::Lab;
 use crate::programs::Program;
 
@@ -31,7 +31,7 @@ pub(super) struct Entry {
     pub layout: Layout,
     pub workloads: Vec<Workload>,
     pub cloud: CloudConfig,
-    /// Roughly. It only decides the order of the starts.
+    /// Roughly. It only decides when the drain starts.
     pub lasts: Duration,
 }
 
@@ -75,9 +75,9 @@ impl<'a> Contestant<'a> {
     }
 
     pub(super) async fn enter(lab: &'a Lab, entry: &Entry) -> Result<Self> {
-        let pool =
-            Pool::start_with(lab, &entry.name, entry.layout.clone(), &entry.workloads).await?;
+        let pool = Pool::lay_out(lab, &entry.name, entry.layout.clone(), &entry.workloads).await?;
         if let Some(config) = &entry.config {
+            rights::grant(lab, &pool.holdfast_namespace()).await?;
             pool.start_agents(config.clone()).await?;
         }
         pool.cloud.configure(entry.cloud.clone());

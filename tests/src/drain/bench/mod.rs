@@ -9,6 +9,8 @@ mod limits;
 mod results;
 mod round;
 
+use std::collections::HashSet;
+
 use anyhow::{Result, ensure};
 
 use self::cases::Case;
@@ -55,6 +57,8 @@ async fn measure(names: &[&str], rounds: usize) -> Result<Results> {
     for case in &cases {
         entries.extend(case.methods.iter().map(|method| case.entry(*method)));
     }
+    let mut seen = HashSet::new();
+    entries.retain(|entry| seen.insert(entry.name.clone()));
     let runs = round::repeat(&entries, rounds).await?;
     Ok(Results {
         limits: if has_limits {

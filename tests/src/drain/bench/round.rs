@@ -13,16 +13,18 @@ use tokio::time::sleep;
 
 use super::contestant::{Contestant, Entry};
 use super::figures::Figures;
-use crate::drain::start_lab;
-use crate::lab::Lab;
+use crate::drain::pool::lab_spec;
+use crate::lab::{Lab, Spec};
 
-const BETWEEN_STARTS: Duration = Duration::from_secs(5);
+/// A drain that lasts no longer does its work in a short time, and feels each delay.
+const QUICK: Duration = Duration::from_secs(30);
+const AFTER_QUICK_START: Duration = Duration::from_secs(9);
+const AFTER_SLOW_START: Duration = Duration::from_secs(5);
 /// Each pool's cloud watches all VolumeAttachments of its lab.
 const POOLS_IN_A_LAB: usize = 8;
 /// A drain of more pods is busy throughout. It gets a lab of its own, and starts when the quick
 /// ones have ended.
 const MANY_PODS: usize = 100;
-const QUICK: Duration = Duration::from_secs(20);
 
 pub(super) struct Run {
     pub figures: Figures,
@@ -60,11 +62,16 @@ fn plan(mut entries: Vec<Entry>) -> Vec<Vec<Start>> {
         .partition(|entry| entry.pods() > MANY_PODS);
     let count = small.len().div_ceil(POOLS_IN_A_LAB);
     let mut labs = vec![Vec::new(); count];
-    let mut quiet = Duration::ZERO;
+    let (mut start, mut quiet) = (Duration::ZERO, Duration::ZERO);
     for (place, entry) in small.into_iter().enumerate() {
-        let start = BETWEEN_STARTS * place as u32;
-        quiet = start + QUICK;
+        quiet = quiet.max(start + entry.lasts.min(QUICK));
+        let pause = if entry.lasts > QUICK {
+            AFTER_SLOW_START
+        } else {
+            AFTER_QUICK_START
+        };
         labs[place % count].push((entry, start));
+        start += pause;
     }
     for entry in large {
         let start = quiet;
@@ -76,7 +83,12 @@ fn plan(mut entries: Vec<Entry>) -> Vec<Vec<Start>> {
 
 async fn run(plan: &[Vec<Start>]) -> Result<Vec<(String, Run)>> {
     let began = Instant::now();
-    let labs = try_join_all(plan.iter().map(|_| start_lab(&[]))).await?;
+    // A second API server would only cost processor time.
+    let spec = Spec {
+        servers: 0,
+        ..lab_spec()
+    };
+    let labs = try_join_all(plan.iter().map(|_| Lab::start(spec.clone()))).await?;
     let prepared = labs
         .iter()
         .zip(plan)
