@@ -177,8 +177,17 @@ impl Judge {
         let config = &cluster.config;
         let patience = super::longest_move(config) + config.slot_timeout.0 + HANDOVER;
         let pods = cluster.all_pods().filter(|it| it.node == Some(node));
+        // An attach that was asked for too early is backing off when a late detach ends. It still
+        // gets its whole time from then.
+        let late_detaches = pods.clone().filter_map(|pod| {
+            let disk = &cluster.volumes.disks[pod.volume?];
+            let (asked, detached) = (disk.attach.asked?, disk.detach.ended?);
+            let was_early = disk.detach.asked? < asked && asked < detached;
+            was_early.then(|| detached - config.detach_timeout.0)
+        });
         let last_move = pods
             .filter_map(|it| it.gone.or(it.evicted))
+            .chain(late_detaches)
             .fold(since, Uptime::max);
         self.verdict.require(
             Invariant::BlockedNodeYields,
