@@ -92,7 +92,7 @@ impl Default for DrainConfig {
         Self {
             enabled: true,
             parallel_eviction_limit: const { NonZeroU32::new(32).unwrap() },
-            cluster_eviction_limit: const { NonZeroU32::new(64).unwrap() },
+            cluster_eviction_limit: const { NonZeroU32::new(160).unwrap() },
             max_draining_nodes: const { NonZeroU32::new(5).unwrap() },
             detach_timeout: Span::from_secs(120),
             reattach_timeout: Span::from_secs(90),

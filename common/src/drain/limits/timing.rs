@@ -8,6 +8,8 @@ use crate::time::Uptime;
 
 /// Calls are timed by polling, so a difference this small means nothing.
 const POLLING_ERROR: Duration = Duration::from_millis(300);
+/// Starts are polled less closely than ends.
+const CLEARLY_EARLIER: Duration = Duration::from_secs(1);
 /// The fewest calls that say anything. Of a probe of four, one may straggle.
 pub const MIN_CALLS: usize = 3;
 const MIN_KEPT: usize = 6;
@@ -23,7 +25,7 @@ pub struct Timing {
     /// The least that another draining node has measured. A node at the back of a shared queue
     /// cannot tell by itself.
     pub unqueued_elsewhere: Option<Duration>,
-    /// `unqueued` has held at two loads, so other nodes' times no longer count.
+    /// `unqueued` was shown to hold no queue, so other nodes' times no longer count.
     is_confirmed: bool,
     /// The latest, by their ends.
     calls: VecDeque<TimedCall>,
@@ -47,8 +49,15 @@ impl Timing {
         while self.calls.len() > MIN_KEPT.max(in_flight as usize) {
             self.since = self.calls.pop_front().map_or(self.since, |it| it.ended);
         }
-        if let Some(typical) = self.typical().filter(|_| self.count() >= MIN_CALLS) {
-            self.unqueued = Some(self.unqueued.map_or(typical, |it| it.min(typical)));
+        if self.unqueued.is_none() && self.count() >= MIN_CALLS {
+            self.unqueued = self.typical();
+        }
+    }
+
+    /// For a queue that is getting shorter.
+    pub fn lower_unqueued(&mut self) {
+        if self.count() >= MIN_KEPT {
+            self.unqueued = self.unqueued.min(self.typical());
         }
     }
 
@@ -57,7 +66,7 @@ impl Timing {
     }
 
     pub fn typical(&self) -> Option<Duration> {
-        median(self.calls.iter().map(TimedCall::time))
+        percentile(self.calls.iter().map(TimedCall::time), 50)
     }
 
     /// A call that was never seen under way may not have been made: its volume was not attached.
@@ -70,9 +79,10 @@ impl Timing {
         self.calls.iter().map(TimedCall::time).max()
     }
 
-    /// How long a move typically holds its slot before such a call.
+    /// How long a move holds its slot before such a call. It is among the longer leads: a kubelet
+    /// releases volumes only every 10 s, and the window has to span that.
     pub fn lead(&self) -> Option<Duration> {
-        median(self.calls.iter().map(|it| it.lead))
+        percentile(self.calls.iter().map(|it| it.lead), 85)
     }
 
     /// Whether all the calls were under way at one moment.
@@ -129,10 +139,31 @@ impl Timing {
         self.earlier = Some((latest.traffic, typical));
         let is_flat = ratio(typical.max(time), typical.min(time)) < least.powf(FLAT_POWER);
         if is_flat {
-            self.unqueued = Some(typical);
-            self.is_confirmed = true;
+            self.confirm();
         }
         is_flat
+    }
+
+    /// Returns true if the call that has just ended was overtaken, which does not happen
+    /// in a queue. It does so only once, since a queue can be a little unfair.
+    pub fn confirm_by_overtaking(&mut self) -> bool {
+        let mut calls = self.calls.iter().rev();
+        let was_overtaken = calls.next().is_some_and(|latest| {
+            calls.any(|it| {
+                latest.started + CLEARLY_EARLIER < it.started
+                    && it.ended + POLLING_ERROR < latest.ended
+            })
+        });
+        let is_news = was_overtaken && !self.is_confirmed;
+        if is_news {
+            self.confirm();
+        }
+        is_news
+    }
+
+    fn confirm(&mut self) {
+        self.unqueued = self.typical();
+        self.is_confirmed = true;
     }
 
     /// Forgets the load that [`Self::confirm_unqueued`] compares with.
@@ -154,8 +185,10 @@ fn load_change(from: Traffic, to: Traffic) -> f64 {
     (on_node.min(in_cluster)).max(1.0 / on_node.max(in_cluster))
 }
 
-fn median(times: impl Iterator<Item = Duration>) -> Option<Duration> {
+fn percentile(times: impl Iterator<Item = Duration>, percent: usize) -> Option<Duration> {
     let mut times: Vec<_> = times.collect();
     times.sort();
-    times.get(times.len().checked_sub(1)? / 2).copied()
+    times
+        .get(times.len().checked_sub(1)? * percent / 100)
+        .copied()
 }

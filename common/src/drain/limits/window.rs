@@ -22,11 +22,15 @@ const QUEUED: f64 = 2.5;
 /// Once a queue is known, the window follows it down from here, and calls count as unqueued below there.
 const STILL_QUEUED: f64 = 1.8;
 const UNQUEUED: f64 = 1.2;
+/// Only a queue this deep narrows the window below the probe.
+const DEEP: f64 = 4.0;
 /// Moves beyond those that a steady queue would need.
 const HEADROOM: f64 = 1.1;
 /// Each refused call costs its pod a back-off, so a size that was refused is tried again only
 /// after this many rounds of moves.
 const ROUNDS_BEFORE_RETRY: u32 = 4;
+/// Each retry that fails doubles them, up to this.
+const MAX_ROUNDS_BEFORE_RETRY: u32 = 16;
 
 /// What a window needs to know of the rest of the drain.
 #[derive(Clone, Copy)]
@@ -46,8 +50,9 @@ pub struct Window {
     pub finding: Finding,
     /// What the window grows by, once the cloud has refused calls. Until then it doubles.
     step: Option<u32>,
-    /// The latest change was a step up.
-    is_on_trial: bool,
+    /// The size before a step up that has yet to last a round.
+    before_step: Option<u32>,
+    rounds_before_retry: u32,
     /// Calls that must end before it grows.
     calls_due: u32,
     /// Since it last changed. A window that was not full has proved nothing.
@@ -78,7 +83,8 @@ impl From<DriverRecord> for Window {
             size: record.size,
             finding: record.finding,
             step: record.step,
-            is_on_trial: false,
+            before_step: None,
+            rounds_before_retry: ROUNDS_BEFORE_RETRY,
             calls_due: MIN_CALLS as u32,
             was_full: false,
             unqueued_calls: 0,
@@ -113,12 +119,9 @@ impl Window {
     }
 
     pub fn size(&self, limit: u32, draining_nodes: u32) -> u32 {
-        // The probes of several nodes can meet in one queue.
-        let shares_probe = self.finding == Finding::Probing && draining_nodes > 1;
-        limit.min(if shares_probe {
-            MIN_CALLS as u32
-        } else {
-            self.size
+        limit.min(match self.finding {
+            Finding::Probing => probe(draining_nodes),
+            _ => self.size,
         })
     }
 
@@ -170,19 +173,25 @@ impl Window {
 
     fn handle_refusal(&mut self, is_repeated: bool, around: Surroundings) -> bool {
         self.refusals.handle_refusal(around.load, is_repeated);
-        let is_full = self.is_on_trial || self.refusals.show_a_quota();
-        if is_full {
-            self.fall_back_to(self.size.min(self.refusals.accepted()));
-            self.finding = Finding::Refusing;
-        }
-        is_full
+        let size = match self.before_step {
+            Some(size) => {
+                self.rounds_before_retry =
+                    MAX_ROUNDS_BEFORE_RETRY.min(2 * self.rounds_before_retry);
+                size
+            }
+            None if self.refusals.show_a_quota() => self.size.min(self.refusals.accepted()),
+            None => return false,
+        };
+        self.fall_back_to(size);
+        self.finding = Finding::Refusing;
+        true
     }
 
     fn fall_back_to(&mut self, size: u32) {
         self.resize(size);
         self.step = Some(1);
-        self.is_on_trial = false;
-        self.calls_due = ROUNDS_BEFORE_RETRY * 2 * self.size;
+        self.before_step = None;
+        self.calls_due = self.rounds_before_retry * 2 * self.size;
     }
 
     fn resize(&mut self, size: u32) {
@@ -197,15 +206,25 @@ impl Window {
         };
         timing.push(call, around.load.volumes.min(2 * self.size));
         self.calls_due = self.calls_due.saturating_sub(1);
+        if self.calls_due == 0 && self.before_step.take().is_some() {
+            self.rounds_before_retry = ROUNDS_BEFORE_RETRY;
+        }
         // A few calls of many in flight do not show how fast the queue moves.
         let is_queued = timing.count() >= (self.size as usize / 4).max(2 * MIN_CALLS)
             && timing.slowdown() > QUEUED;
         match self.finding {
             Finding::Probing => self.judge_probe(around),
-            Finding::Queueing if timing.confirm_unqueued() && self.slowdown() < QUEUED => {
-                self.finding = Finding::Room;
+            Finding::Queueing => {
+                timing.lower_unqueued();
+                // Attaches go to several machines, each of which may have a queue of its own.
+                let is_no_queue = timing.confirm_unqueued()
+                    || (call.operation == Operation::Detach && timing.confirm_by_overtaking());
+                if is_no_queue && self.slowdown() < QUEUED {
+                    self.finding = Finding::Room;
+                    return self.grow(around);
+                }
+                self.follow_queue(around);
             }
-            Finding::Queueing => self.follow_queue(around),
             _ if is_queued => self.begin_queueing(around),
             _ => self.grow(around),
         }
@@ -219,6 +238,7 @@ impl Window {
             return;
         };
         let is_complete = calls.count() >= MIN_CALLS;
+        self.size = probe(around.draining_nodes);
         // Behind other nodes' calls, the rest of the probe can take long to end.
         let is_behind = around.draining_nodes > 1 && ratio(slowest, base) > QUEUED;
         if is_behind || (is_complete && ratio(slowest, quickest) > TOGETHER) {
@@ -242,20 +262,24 @@ impl Window {
     }
 
     fn grow(&mut self, around: Surroundings) {
-        self.is_on_trial &= self.calls_due > 0;
-        if self.size >= around.limit || !self.may_grow(around) {
-            return;
+        if self.grow_towards(around.limit, around) && self.step.is_none_or(|step| step > 2) {
+            self.finding = Finding::Room;
         }
-        let step = self.step.unwrap_or(self.size);
-        self.resize(around.limit.min(self.size + step));
+    }
+
+    /// Doubles at most, or takes a step. Returns whether it grew.
+    fn grow_towards(&mut self, size: u32, around: Surroundings) -> bool {
+        let size = size.min(around.limit);
+        if self.size >= size || !self.may_grow(around) {
+            return false;
+        }
+        self.before_step = self.step.and(Some(self.size));
+        self.resize(size.min(self.size.saturating_add(self.step.unwrap_or(self.size))));
         let calls = (f64::from(self.size) * volumes_per_move(around.load)) as u32;
         // A round of moves is twice as many calls. Doubling waits only for most of those in flight.
         self.calls_due = self.step.map_or(calls * 3 / 4, |_| 2 * calls);
-        self.is_on_trial = self.step.is_some();
         self.step = self.step.map(|step| (2 * step).min(self.size));
-        if self.step.is_none_or(|step| step > 2) {
-            self.finding = Finding::Room;
-        }
+        true
     }
 
     fn slowdown(&self) -> f64 {
@@ -272,12 +296,13 @@ impl Window {
 
     fn follow_queue(&mut self, around: Surroundings) {
         let (slowdown, needed) = (self.slowdown(), self.moves_to_keep_busy(around));
-        // It at most doubles, and after refusals takes no more than a step.
-        let highest = self.size + self.step.unwrap_or(self.size);
-        let may_grow = self.was_full && (self.step.is_none() || self.calls_due == 0);
-        let size = needed.min(if may_grow { highest } else { self.size });
-        if size > self.size || slowdown > STILL_QUEUED {
-            self.resize(size.min(around.limit.max(PROBE)));
+        if !self.grow_towards(needed, around) && slowdown > STILL_QUEUED {
+            let least = if slowdown > DEEP {
+                1
+            } else {
+                probe(around.draining_nodes)
+            };
+            self.resize(self.size.min(needed.max(least)));
         }
         self.unqueued_calls = (self.unqueued_calls + 1) * u32::from(slowdown < UNQUEUED);
         if self.unqueued_calls >= 4 * self.size.max(PROBE) {
@@ -299,6 +324,15 @@ impl Window {
         // One more waits at the head of the queue. If that is shared, another node's will do.
         let spare = if around.draining_nodes > 1 { 0.0 } else { 1.0 };
         (moves * HEADROOM + spare).ceil() as u32
+    }
+}
+
+/// The probes of several nodes can meet in one queue, so each is as small as can be.
+fn probe(draining_nodes: u32) -> u32 {
+    if draining_nodes > 1 {
+        MIN_CALLS as u32
+    } else {
+        PROBE
     }
 }
 

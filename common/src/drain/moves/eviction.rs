@@ -45,6 +45,8 @@ pub struct Eviction {
     pub step: Step,
     /// The pod has been seen with a deletion time, or is gone.
     pub is_deleted: bool,
+    /// How long after the eviction's reply that was seen.
+    pub watch_lag: Duration,
     /// An eviction with an unknown outcome may commit until then, so the pod keeps its slot.
     may_commit_until: Option<Uptime>,
     /// What the latest attempt left the pod waiting for.
@@ -59,6 +61,7 @@ impl Eviction {
             pod,
             step: Step::Evict,
             is_deleted: false,
+            watch_lag: Duration::ZERO,
             may_commit_until: None,
             last_error: None,
             namespace_is_terminating: false,
@@ -109,8 +112,8 @@ impl Eviction {
         }
         let known = inventory.pod(&self.pod.uid);
         if inventory.is_gone(&self.pod.uid) {
+            self.see_deletion(context);
             self.step = Step::Gone;
-            self.is_deleted = true;
         } else if let Some(pod) = known.filter(|pod| pod.terminating) {
             self.handle_terminating(context, pod);
         }
@@ -145,9 +148,16 @@ impl Eviction {
         }
     }
 
+    fn see_deletion(&mut self, context: &Context) {
+        if let Some(since) = self.stopping_since().filter(|_| !self.is_deleted) {
+            self.watch_lag = context.now().since(since);
+        }
+        self.is_deleted = true;
+    }
+
     fn handle_terminating(&mut self, context: &Context, pod: &Pod) {
         self.begin_stopping(context);
-        self.is_deleted = true;
+        self.see_deletion(context);
         if let Some(at) = pod.deleted_at {
             self.pod.handle_deletion(at);
         }

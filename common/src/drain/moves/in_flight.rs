@@ -3,6 +3,7 @@
 //! Moves outlive the request that started them: the cloud is still busy with them after a cancel.
 
 use std::mem;
+use std::time::Duration;
 
 use super::eviction::{Eviction, Permission, Step};
 use super::leaving_pod::LeavingPod;
@@ -18,6 +19,8 @@ use crate::drain::protocol::Notice;
 use crate::drain::wave::Wave;
 use crate::k8s::Uid;
 use crate::time::Uptime;
+
+const SEEN_LATE: Duration = Duration::from_millis(400);
 
 /// Pods that go together, and their volumes.
 pub struct Move {
@@ -137,11 +140,13 @@ impl Move {
             }
             let retries = transfers.iter().filter(|it| it.driver() == driver);
             let retry_at = retries.filter_map(|it| it.retry_at(now)).min();
+            // The error was seen a poll late, so a retry that seems near may have been made.
+            let is_refused = retry_at.is_some_and(|at| at.since(now) > SEEN_LATE);
             load.moves += 1;
             load.stuck += u32::from(is_stuck);
             load.stopping += u32::from(self.is_slow_to_stop && !is_stuck);
             load.unschedulable += u32::from(transfers.iter().any(Transfer::lacks_required_node));
-            load.refused += u32::from(retry_at.is_some());
+            load.refused += u32::from(is_refused);
             load.retry_at = load.retry_at.into_iter().chain(retry_at).min();
         }
     }
@@ -190,8 +195,11 @@ impl Move {
                 false
             });
             if evictions.iter().all(|it| it.step == Step::Gone) {
+                let lag = evictions.iter().map(|it| it.watch_lag).max();
+                let uptime = context.now().since(Uptime::ZERO);
+                let gone_at = Uptime::ZERO + uptime.saturating_sub(lag.unwrap_or_default());
                 let pods: Vec<_> = mem::take(evictions).into_iter().map(|it| it.pod).collect();
-                let transfers = transfers_of(&pods, self.started, context.now());
+                let transfers = transfers_of(&pods, self.started, gone_at);
                 self.phase = MovePhase::Transferring { pods, transfers };
             }
         }
@@ -221,14 +229,14 @@ impl Move {
 }
 
 /// A shared volume is awaited once, through a pod that will be replaced if there is one.
-fn transfers_of(pods: &[LeavingPod], started: Option<Uptime>, now: Uptime) -> Vec<Transfer> {
+fn transfers_of(pods: &[LeavingPod], started: Option<Uptime>, gone_at: Uptime) -> Vec<Transfer> {
     let uses = pods.iter();
     let uses = uses.flat_map(|pod| pod.volumes.iter().map(move |used| (pod, used)));
     let mut uses: Vec<_> = uses.collect();
     uses.sort_by_key(|(pod, (_, volume))| (volume.identity(), pod.owner.is_none()));
     uses.dedup_by_key(|(_, (_, volume))| volume.identity());
     uses.into_iter()
-        .map(|(pod, (mount, volume))| Transfer::new(pod, mount, volume, started, now))
+        .map(|(pod, (mount, volume))| Transfer::new(pod, mount, volume, started, gone_at))
         .collect()
 }
 

@@ -63,7 +63,7 @@ impl Transfer {
         mount: &Mount,
         volume: &Volume,
         started: Option<Uptime>,
-        now: Uptime,
+        gone_at: Uptime,
     ) -> Self {
         let reattaches = pod.owner.is_some() && !matches!(mount, Mount::Ephemeral(_));
         Self {
@@ -77,8 +77,8 @@ impl Transfer {
             error: None,
             call: CloudCall::new(
                 Operation::Detach,
-                started.unwrap_or(now),
-                started.and(Some(now)),
+                started.unwrap_or(gone_at),
+                started.and(Some(gone_at)),
             ),
             is_resumed: started.is_none(),
             is_overdue: false,
