@@ -117,8 +117,9 @@ impl Admission {
 
     /// Takes, renews and releases Leases. Forgotten moves keep theirs besides.
     pub fn reconcile(&mut self, context: &mut Context, wanted: Wanted) {
-        for window in self.windows.in_use().chain([self.windows.first()]) {
-            context.wait_until(context.now() + window.pause(context.now()));
+        let (windows, now) = (self.windows.in_use(), context.now());
+        for at in (windows.chain([self.windows.first()])).filter_map(|it| it.opens_at(now)) {
+            context.wait_until(at);
         }
         if let Some((1.., until)) = self.forgotten {
             context.wait_until(until);

@@ -29,6 +29,12 @@ pub struct DriverLoad {
     pub retry_at: Option<Uptime>,
 }
 
+impl DriverLoad {
+    pub fn volumes_per_move(&self) -> f64 {
+        f64::from(self.volumes.max(1)) / f64::from(self.moves.max(1))
+    }
+}
+
 impl<'a> Load<'a> {
     pub fn of(&self, driver: &str) -> DriverLoad {
         let found = self.drivers.iter().find(|(name, _)| *name == driver);

@@ -6,6 +6,7 @@ mod ledger;
 mod load;
 mod refusals;
 mod room;
+mod size;
 mod timing;
 mod window;
 mod windows;

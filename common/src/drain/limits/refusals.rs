@@ -6,40 +6,52 @@ use super::load::DriverLoad;
 use crate::time::Uptime;
 
 /// No move starts this long before a refused call's retry. A longer back-off must not stop the drain.
-pub const MAX_WAIT_FOR_RETRY: Duration = Duration::from_secs(10);
+const MAX_WAIT_FOR_RETRY: Duration = Duration::from_secs(10);
+/// Less than the attacher's first back-off, so that no call is refused twice in it.
+const BURST: Duration = Duration::from_millis(800);
+/// A retry that is refused shows within this, and belongs to the same run.
+const RETRY_SHOWS: Duration = Duration::from_secs(1);
 
 /// A run of refusals. It ends when no call waits for its retry.
 #[derive(Clone, Copy, Default)]
 pub struct Refusals {
     most_moves: u32,
+    /// At one moment.
     most_refused: u32,
-    has_repeated: bool,
-    pub retry_at: Option<Uptime>,
-    /// A retry that is refused shows only at the next poll, and belongs to the same run.
+    /// When the latest burst began, and how many calls it has refused.
+    burst: Option<(Uptime, u32)>,
+    /// The refusals are no chance.
+    pub show_a_quota: bool,
+    retry_at: Option<Uptime>,
     ends: Uptime,
 }
 
 impl Refusals {
-    pub fn handle_load(&mut self, load: DriverLoad, now: Uptime) {
-        if now >= self.ends && load.refused == 0 {
+    /// Returns true if a run has ended that showed no quota.
+    pub fn handle_load(&mut self, load: DriverLoad, now: Uptime) -> bool {
+        if let Some(at) = load.retry_at {
+            self.ends = self.ends.max(at + RETRY_SHOWS);
+        }
+        let has_ended = self.ends <= now;
+        let was_chance = has_ended && self.burst.is_some() && !self.show_a_quota;
+        if has_ended {
             *self = Self::default();
         }
         self.retry_at = load.retry_at;
-        if let Some(at) = load.retry_at {
-            self.ends = at + Duration::from_secs(1);
-        }
+        was_chance
     }
 
-    pub fn handle_refusal(&mut self, load: DriverLoad, is_repeated: bool) {
+    /// A quota shows if a call is refused twice, or a quarter of them once.
+    pub fn handle_refusal(&mut self, load: DriverLoad, is_repeated: bool, now: Uptime) {
+        let burst = self.burst.filter(|(began, _)| now < *began + BURST);
+        let (began, calls) = burst.map_or((now, 1), |(began, calls)| (began, calls + 1));
+        self.burst = Some((began, calls));
+        let refused = (f64::from(calls) / load.volumes_per_move()).ceil() as u32;
         let moves = load.moves.saturating_sub(load.stuck + load.stopping);
         self.most_moves = self.most_moves.max(moves);
-        self.most_refused = self.most_refused.max(load.refused).max(1);
-        self.has_repeated |= is_repeated;
-    }
-
-    /// One call was refused twice, or a quarter of them once.
-    pub fn show_a_quota(&self) -> bool {
-        self.has_repeated || (self.most_refused > 1 && 4 * self.most_refused >= self.most_moves)
+        self.most_refused = self.most_refused.max(load.refused).max(refused);
+        self.show_a_quota |=
+            is_repeated || (self.most_refused > 1 && 4 * self.most_refused >= self.most_moves);
     }
 
     /// How many moves the cloud has taken meanwhile.

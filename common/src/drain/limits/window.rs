@@ -8,29 +8,28 @@ use std::time::Duration;
 
 use super::load::{CloudEvent, DriverLoad, Operation, TimedCall};
 use super::refusals::Refusals;
+use super::size::Size;
 use super::timing::{MIN_CALLS, Timing, ratio};
 use crate::drain::api::CallTimes;
 use crate::drain::journal::{DriverRecord, Finding};
 use crate::time::{Span, Uptime};
 
 pub const PROBE: u32 = 4;
-/// The calls of a probe end together if the slowest takes at most this many times the quickest.
-const TOGETHER: f64 = 1.8;
-/// Calls that take this many times their base are in a queue. Noise stays below it, and so does a
-/// call that waits for the batch before its own.
-const QUEUED: f64 = 2.5;
-/// Once a queue is known, the window follows it down from here, and calls count as unqueued below there.
-const STILL_QUEUED: f64 = 1.8;
+
+// Each of these is a call's time over the time without a queue.
+/// Up to here there is no queue.
 const UNQUEUED: f64 = 1.2;
+/// The calls of a probe have ended together.
+const TOGETHER: f64 = 1.8;
+/// Noise stays below this, and so does a call that waits for the batch before its own.
+const QUEUED: f64 = 2.5;
+/// The same for a single call, against the quickest on any node.
+const BEHIND: f64 = 3.0;
 /// Only a queue this deep narrows the window below the probe.
 const DEEP: f64 = 4.0;
+
 /// Moves beyond those that a steady queue would need.
 const HEADROOM: f64 = 1.1;
-/// Each refused call costs its pod a back-off, so a size that was refused is tried again only
-/// after this many rounds of moves.
-const ROUNDS_BEFORE_RETRY: u32 = 4;
-/// Each retry that fails doubles them, up to this.
-const MAX_ROUNDS_BEFORE_RETRY: u32 = 16;
 
 /// What a window needs to know of the rest of the drain.
 #[derive(Clone, Copy)]
@@ -46,22 +45,16 @@ pub struct Surroundings {
 
 #[derive(Clone)]
 pub struct Window {
-    size: u32,
+    size: Size,
     pub finding: Finding,
-    /// What the window grows by, once the cloud has refused calls. Until then it doubles.
-    step: Option<u32>,
-    /// The size before a step up that has yet to last a round.
-    before_step: Option<u32>,
-    rounds_before_retry: u32,
-    /// Calls that must end before it grows.
-    calls_due: u32,
-    /// Since it last changed. A window that was not full has proved nothing.
-    was_full: bool,
-    unqueued_calls: u32,
-    arrivals: u32,
     detaches: Timing,
     attaches: Timing,
+    /// In a row, while the finding is `Queueing`.
+    unqueued_calls: u32,
+    arrivals: u32,
     refusals: Refusals,
+    /// It has refused a lone call at a size that it takes otherwise.
+    refuses_by_chance: bool,
     /// No move starts before this.
     pub paused_until: Uptime,
 }
@@ -79,19 +72,19 @@ impl Default for Window {
 
 impl From<DriverRecord> for Window {
     fn from(record: DriverRecord) -> Self {
+        // A restart must not hasten the retry of a size that was refused.
+        let calls_due = record
+            .step
+            .map_or(MIN_CALLS as u32, |_| record.size.saturating_mul(4));
         Self {
-            size: record.size,
+            size: Size::new(record.size, record.step, calls_due),
             finding: record.finding,
-            step: record.step,
-            before_step: None,
-            rounds_before_retry: ROUNDS_BEFORE_RETRY,
-            calls_due: MIN_CALLS as u32,
-            was_full: false,
-            unqueued_calls: 0,
-            arrivals: 0,
             detaches: Timing::resumed(record.unqueued.detach.map(|it| it.0)),
             attaches: Timing::resumed(record.unqueued.attach.map(|it| it.0)),
+            unqueued_calls: 0,
+            arrivals: 0,
             refusals: Refusals::default(),
+            refuses_by_chance: false,
             paused_until: Uptime::ZERO,
         }
     }
@@ -101,9 +94,9 @@ impl Window {
     pub fn record(&self) -> DriverRecord {
         let time = |it: &Timing| it.unqueued.or(it.quickest()).map(Span::rounded);
         DriverRecord {
-            size: self.size,
+            size: self.size.slots(),
             finding: self.finding,
-            step: self.step,
+            step: self.size.step(),
             unqueued: CallTimes {
                 detach: time(&self.detaches),
                 attach: time(&self.attaches),
@@ -121,7 +114,7 @@ impl Window {
     pub fn size(&self, limit: u32, draining_nodes: u32) -> u32 {
         limit.min(match self.finding {
             Finding::Probing => probe(draining_nodes),
-            _ => self.size,
+            _ => self.size.slots(),
         })
     }
 
@@ -138,6 +131,12 @@ impl Window {
         (self.paused_until.since(now)).max(self.refusals.pause(now))
     }
 
+    /// When it next has more room, if no call ends before.
+    pub fn opens_at(&self, now: Uptime) -> Option<Uptime> {
+        let pause = Some(self.pause(now)).filter(|it| !it.is_zero());
+        pause.map(|it| now + it).or(self.size.next_part_at())
+    }
+
     pub fn pause_for(&mut self, now: Uptime, length: Duration) {
         self.paused_until = self.paused_until.max(now + length);
     }
@@ -148,8 +147,16 @@ impl Window {
     }
 
     pub fn handle_load(&mut self, around: Surroundings) {
-        self.was_full |= around.load.moves >= self.size(u32::MAX, around.draining_nodes);
-        self.refusals.handle_load(around.load, around.now);
+        if around.load.moves >= self.size(u32::MAX, around.draining_nodes) {
+            self.size.handle_full();
+        }
+        if self.refusals.handle_load(around.load, around.now) {
+            self.refuses_by_chance = true;
+            self.size.hasten();
+        }
+        if self.pause(around.now).is_zero() {
+            self.size.advance(around.now);
+        }
     }
 
     /// Returns true if the event shows that the cloud is full.
@@ -157,7 +164,7 @@ impl Window {
         match event {
             CloudEvent::Timed(call) => self.handle_call(call, around),
             CloudEvent::Refused { is_repeated } => return self.handle_refusal(is_repeated, around),
-            CloudEvent::Failed => self.calls_due = self.calls_due.max(2 * self.size),
+            CloudEvent::Failed => self.size.handle_failure(),
             CloudEvent::Hint(wait) => self.pause_for(around.now, wait),
             CloudEvent::Arrived => self.arrivals += 1,
         }
@@ -167,51 +174,33 @@ impl Window {
     /// Gives up a quarter, since the quota that another node has met may be shared.
     pub fn handle_refusal_elsewhere(&mut self, limit: u32, draining_nodes: u32) {
         let size = self.size(limit, draining_nodes);
-        self.fall_back_to(size - size.div_ceil(4));
+        self.size.fall_back_to(size - size.div_ceil(4));
         self.finding = Finding::RefusingElsewhere;
     }
 
     fn handle_refusal(&mut self, is_repeated: bool, around: Surroundings) -> bool {
-        self.refusals.handle_refusal(around.load, is_repeated);
-        let size = match self.before_step {
-            Some(size) => {
-                self.rounds_before_retry =
-                    MAX_ROUNDS_BEFORE_RETRY.min(2 * self.rounds_before_retry);
-                size
-            }
-            None if self.refusals.show_a_quota() => self.size.min(self.refusals.accepted()),
-            None => return false,
-        };
-        self.fall_back_to(size);
-        self.finding = Finding::Refusing;
-        true
-    }
-
-    fn fall_back_to(&mut self, size: u32) {
-        self.resize(size);
-        self.step = Some(1);
-        self.before_step = None;
-        self.calls_due = self.rounds_before_retry * 2 * self.size;
-    }
-
-    fn resize(&mut self, size: u32) {
-        self.was_full &= size <= self.size;
-        self.size = size.max(1);
+        let (refusals, proven) = (&mut self.refusals, self.size.proven());
+        refusals.handle_refusal(around.load, is_repeated, around.now);
+        refusals.show_a_quota |= proven.is_some() && !self.refuses_by_chance;
+        if refusals.show_a_quota {
+            // Moves can have ended between a refusal and its poll, which makes `accepted` too low.
+            let slots = refusals.accepted().max(proven.unwrap_or_default());
+            self.size.fall_back_to(slots);
+            self.finding = Finding::Refusing;
+        }
+        refusals.show_a_quota
     }
 
     fn handle_call(&mut self, call: TimedCall, around: Surroundings) {
+        let slots = self.size.slots();
         let timing = match call.operation {
             Operation::Detach => &mut self.detaches,
             Operation::Attach => &mut self.attaches,
         };
-        timing.push(call, around.load.volumes.min(2 * self.size));
-        self.calls_due = self.calls_due.saturating_sub(1);
-        if self.calls_due == 0 && self.before_step.take().is_some() {
-            self.rounds_before_retry = ROUNDS_BEFORE_RETRY;
-        }
+        timing.push(call, around.load.volumes.min(slots.saturating_mul(2)));
+        self.size.handle_success();
         // A few calls of many in flight do not show how fast the queue moves.
-        let is_queued = timing.count() >= (self.size as usize / 4).max(2 * MIN_CALLS)
-            && timing.slowdown() > QUEUED;
+        let has_enough = timing.count() >= (slots as usize / 4).max(2 * MIN_CALLS);
         match self.finding {
             Finding::Probing => self.judge_probe(around),
             Finding::Queueing => {
@@ -225,7 +214,7 @@ impl Window {
                 }
                 self.follow_queue(around);
             }
-            _ if is_queued => self.begin_queueing(around),
+            _ if has_enough && timing.slowdown() > QUEUED => self.begin_queueing(around),
             _ => self.grow(around),
         }
     }
@@ -238,48 +227,42 @@ impl Window {
             return;
         };
         let is_complete = calls.count() >= MIN_CALLS;
-        self.size = probe(around.draining_nodes);
         // Behind other nodes' calls, the rest of the probe can take long to end.
-        let is_behind = around.draining_nodes > 1 && ratio(slowest, base) > QUEUED;
+        let is_behind = around.draining_nodes > 1 && ratio(slowest, base) > BEHIND;
         if is_behind || (is_complete && ratio(slowest, quickest) > TOGETHER) {
             calls.unqueued = Some(quickest);
-            return self.begin_queueing(around);
+            self.size.set(probe(around.draining_nodes));
+            self.begin_queueing(around);
+        } else if is_complete {
+            let opens = around.driver_queues && calls.have_overlapped();
+            self.finding = Finding::Room;
+            if opens && self.may_grow(around) {
+                self.size.set(around.limit.max(PROBE));
+            }
+            self.grow(around);
         }
-        if !is_complete {
-            return;
-        }
-        let opens = around.driver_queues && calls.have_overlapped();
-        self.finding = Finding::Room;
-        if opens && self.may_grow(around) {
-            self.resize(self.size.max(around.limit));
-        }
-        self.grow(around);
     }
 
     fn may_grow(&self, around: Surroundings) -> bool {
         let going_nowhere = around.load.stuck.max(around.load.unschedulable);
-        self.was_full && self.calls_due == 0 && going_nowhere <= self.arrivals + 1
+        self.size.may_grow() && going_nowhere <= self.arrivals + 1
     }
 
     fn grow(&mut self, around: Surroundings) {
-        if self.grow_towards(around.limit, around) && self.step.is_none_or(|step| step > 2) {
+        // Steps that have doubled twice have left the refused size well behind.
+        if self.grow_towards(around.limit, around) && self.size.step().is_none_or(|it| it > 2) {
             self.finding = Finding::Room;
         }
     }
 
-    /// Doubles at most, or takes a step. Returns whether it grew.
-    fn grow_towards(&mut self, size: u32, around: Surroundings) -> bool {
-        let size = size.min(around.limit);
-        if self.size >= size || !self.may_grow(around) {
-            return false;
+    /// Returns whether it grows.
+    fn grow_towards(&mut self, slots: u32, around: Surroundings) -> bool {
+        let slots = slots.min(around.limit);
+        let grows = self.size.slots() < slots && self.may_grow(around);
+        if grows {
+            (self.size).grow_towards(slots, around.load.volumes_per_move(), around.now);
         }
-        self.before_step = self.step.and(Some(self.size));
-        self.resize(size.min(self.size.saturating_add(self.step.unwrap_or(self.size))));
-        let calls = (f64::from(self.size) * volumes_per_move(around.load)) as u32;
-        // A round of moves is twice as many calls. Doubling waits only for most of those in flight.
-        self.calls_due = self.step.map_or(calls * 3 / 4, |_| 2 * calls);
-        self.step = self.step.map(|step| (2 * step).min(self.size));
-        true
+        grows
     }
 
     fn slowdown(&self) -> f64 {
@@ -296,16 +279,17 @@ impl Window {
 
     fn follow_queue(&mut self, around: Surroundings) {
         let (slowdown, needed) = (self.slowdown(), self.moves_to_keep_busy(around));
-        if !self.grow_towards(needed, around) && slowdown > STILL_QUEUED {
-            let least = if slowdown > DEEP {
-                1
-            } else {
-                probe(around.draining_nodes)
-            };
-            self.resize(self.size.min(needed.max(least)));
+        let least = match slowdown > DEEP {
+            true => needed,
+            false => needed.max(probe(around.draining_nodes)),
+        };
+        if slowdown > QUEUED && least < self.size.slots() {
+            self.size.set(least);
+        } else {
+            self.grow_towards(needed, around);
         }
         self.unqueued_calls = (self.unqueued_calls + 1) * u32::from(slowdown < UNQUEUED);
-        if self.unqueued_calls >= 4 * self.size.max(PROBE) {
+        if self.unqueued_calls / 4 >= self.size.slots().max(PROBE) {
             self.finding = Finding::Room;
         }
     }
@@ -320,7 +304,7 @@ impl Window {
         let attach = attaches.base().or(detaches.base());
         let legs = [detaches.lead(), detaches.base(), attaches.lead(), attach];
         let outside: Duration = legs.into_iter().flatten().sum();
-        let moves = queue.rate() / volumes_per_move(around.load) * outside.as_secs_f64();
+        let moves = queue.rate() / around.load.volumes_per_move() * outside.as_secs_f64();
         // One more waits at the head of the queue. If that is shared, another node's will do.
         let spare = if around.draining_nodes > 1 { 0.0 } else { 1.0 };
         (moves * HEADROOM + spare).ceil() as u32
@@ -329,13 +313,8 @@ impl Window {
 
 /// The probes of several nodes can meet in one queue, so each is as small as can be.
 fn probe(draining_nodes: u32) -> u32 {
-    if draining_nodes > 1 {
-        MIN_CALLS as u32
-    } else {
-        PROBE
+    match draining_nodes {
+        1 => PROBE,
+        _ => MIN_CALLS as u32,
     }
-}
-
-fn volumes_per_move(load: DriverLoad) -> f64 {
-    f64::from(load.volumes.max(1)) / f64::from(load.moves.max(1))
 }

@@ -77,6 +77,10 @@ pub fn adopted(
         DrainPhase::Verifying if resumed.is_none() && !node.unschedulable => {
             DrainRun::recheck(request, &answer, now)
         }
+        // Nor was this drain's cordon ever set, whatever an older copy of the journal says.
+        DrainPhase::Waiting if !node.unschedulable => {
+            continued(request, resumed.filter(|it| !it.cordoned), node, now)
+        }
         _ => continued(request, resumed, node, now),
     }
 }

@@ -1,0 +1,134 @@
+//! The size of a window, and how fast it may grow.
+
+use std::time::Duration;
+
+use crate::time::Uptime;
+
+/// A window grows in this many parts, so that few calls are refused if it grows too far.
+const PARTS: u32 = 4;
+/// About how long a refusal takes to show.
+const BETWEEN_PARTS: Duration = Duration::from_millis(500);
+/// Each refused call costs its pod a back-off, so a size that was refused is tried again only
+/// after this many rounds of moves.
+const ROUNDS_BEFORE_RETRY: u32 = 4;
+/// Each retry that fails doubles them, up to this.
+const MAX_ROUNDS_BEFORE_RETRY: u32 = 16;
+
+/// Growth that has yet to prove itself.
+#[derive(Clone, Copy)]
+struct Trial {
+    from: u32,
+    to: u32,
+    next_part_at: Uptime,
+}
+
+#[derive(Clone)]
+pub struct Size {
+    slots: u32,
+    /// What it grows by, once the cloud has refused calls. Until then it doubles.
+    step: Option<u32>,
+    trial: Option<Trial>,
+    rounds_before_retry: u32,
+    /// Calls that must succeed before it grows.
+    calls_due: u32,
+    /// Since it last grew. A window that was not full has proved nothing.
+    was_full: bool,
+}
+
+impl Size {
+    pub fn new(slots: u32, step: Option<u32>, calls_due: u32) -> Self {
+        Self {
+            slots,
+            step,
+            trial: None,
+            rounds_before_retry: ROUNDS_BEFORE_RETRY,
+            calls_due,
+            was_full: false,
+        }
+    }
+
+    pub fn slots(&self) -> u32 {
+        self.slots
+    }
+
+    pub fn step(&self) -> Option<u32> {
+        self.step
+    }
+
+    /// The size before the growth that is on trial.
+    pub fn proven(&self) -> Option<u32> {
+        self.trial.map(|it| it.from)
+    }
+
+    pub fn next_part_at(&self) -> Option<Uptime> {
+        let trial = self.trial.filter(|it| self.slots < it.to);
+        trial.map(|it| it.next_part_at)
+    }
+
+    pub fn may_grow(&self) -> bool {
+        self.was_full && self.calls_due == 0 && self.trial.is_none()
+    }
+
+    pub fn advance(&mut self, now: Uptime) {
+        let is_due = self.next_part_at().is_some_and(|at| at <= now);
+        if let Some(trial) = self.trial.as_mut().filter(|_| is_due) {
+            let part = (trial.to - trial.from).div_ceil(PARTS);
+            self.slots = trial.to.min(self.slots + part);
+            trial.next_part_at = now + BETWEEN_PARTS;
+            self.was_full = false;
+        }
+    }
+
+    pub fn handle_full(&mut self) {
+        self.was_full = true;
+    }
+
+    pub fn handle_success(&mut self) {
+        self.calls_due = self.calls_due.saturating_sub(1);
+        if self.calls_due == 0 && self.next_part_at().is_none() && self.trial.take().is_some() {
+            self.rounds_before_retry = ROUNDS_BEFORE_RETRY;
+        }
+    }
+
+    /// Puts growth off for a round.
+    pub fn handle_failure(&mut self) {
+        self.calls_due = self.calls_due.max(self.slots.saturating_mul(2));
+    }
+
+    /// Growth is due within a round, since the refusals that put it off may have been chance.
+    pub fn hasten(&mut self) {
+        self.calls_due = self.calls_due.min(self.slots.saturating_mul(2));
+    }
+
+    /// Doubles at most, or takes a step. A move makes `2 * volumes_per_move` calls.
+    pub fn grow_towards(&mut self, most: u32, volumes_per_move: f64, now: Uptime) {
+        let from = self.slots;
+        let to = most.min(from.saturating_add(self.step.unwrap_or(from)));
+        self.trial = Some(Trial {
+            from,
+            to,
+            next_part_at: now + BETWEEN_PARTS,
+        });
+        // A step has to last a round. Doubling waits only for half of the calls in flight.
+        let calls_per_slot = volumes_per_move * self.step.map_or(0.5, |_| 2.0);
+        self.calls_due = (f64::from(to) * calls_per_slot) as u32;
+        self.step = self.step.map(|step| step.saturating_mul(2).min(to));
+    }
+
+    /// Takes effect at once, and ends any trial.
+    pub fn set(&mut self, slots: u32) {
+        self.was_full &= slots <= self.slots;
+        self.slots = slots.max(1);
+        self.trial = None;
+    }
+
+    /// For a size that was refused.
+    pub fn fall_back_to(&mut self, slots: u32) {
+        if self.trial.and(self.step).is_some() {
+            self.rounds_before_retry = MAX_ROUNDS_BEFORE_RETRY.min(2 * self.rounds_before_retry);
+        }
+        self.set(self.slots.min(slots));
+        self.step = Some(1);
+        self.calls_due = self.slots.saturating_mul(2 * self.rounds_before_retry);
+    }
+}
