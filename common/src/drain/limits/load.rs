@@ -21,6 +21,8 @@ pub struct DriverLoad {
     pub stuck: u32,
     /// Those that are far slower to stop than the others, and leave the cloud idle meanwhile.
     pub stopping: u32,
+    /// Those whose eviction the watch has yet to show. A refusal of their calls would not be seen.
+    pub unseen: u32,
     /// Those whose required replacement has no node.
     pub unschedulable: u32,
     /// Those with a call that was refused for lack of room, and waits for its retry.

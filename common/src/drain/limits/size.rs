@@ -28,6 +28,8 @@ pub struct Size {
     /// What it grows by, once the cloud has refused calls. Until then it doubles.
     step: Option<u32>,
     trial: Option<Trial>,
+    /// What the latest refusals left.
+    accepted: Option<u32>,
     rounds_before_retry: u32,
     /// Calls that must succeed before it grows.
     calls_due: u32,
@@ -41,6 +43,7 @@ impl Size {
             slots,
             step,
             trial: None,
+            accepted: step.and(Some(slots)),
             rounds_before_retry: ROUNDS_BEFORE_RETRY,
             calls_due,
             was_full: false,
@@ -60,6 +63,11 @@ impl Size {
         self.trial.map(|it| it.from)
     }
 
+    /// It is on trial, or larger than the cloud took when it last refused calls.
+    pub fn is_in_doubt(&self) -> bool {
+        self.trial.is_some() || self.accepted.is_some_and(|it| it < self.slots)
+    }
+
     pub fn next_part_at(&self) -> Option<Uptime> {
         let trial = self.trial.filter(|it| self.slots < it.to);
         trial.map(|it| it.next_part_at)
@@ -69,13 +77,16 @@ impl Size {
         self.was_full && self.calls_due == 0 && self.trial.is_none()
     }
 
-    pub fn advance(&mut self, now: Uptime) {
+    /// Adds the next part when it is due, or puts it off if a refusal could go unnoticed.
+    pub fn advance(&mut self, now: Uptime, is_blind: bool) {
         let is_due = self.next_part_at().is_some_and(|at| at <= now);
         if let Some(trial) = self.trial.as_mut().filter(|_| is_due) {
             let part = (trial.to - trial.from).div_ceil(PARTS);
-            self.slots = trial.to.min(self.slots + part);
             trial.next_part_at = now + BETWEEN_PARTS;
-            self.was_full = false;
+            if !is_blind {
+                self.slots = trial.to.min(self.slots.saturating_add(part));
+                self.was_full = false;
+            }
         }
     }
 
@@ -85,8 +96,8 @@ impl Size {
 
     pub fn handle_success(&mut self) {
         self.calls_due = self.calls_due.saturating_sub(1);
-        if self.calls_due == 0 && self.next_part_at().is_none() && self.trial.take().is_some() {
-            self.rounds_before_retry = ROUNDS_BEFORE_RETRY;
+        if self.calls_due == 0 && self.next_part_at().is_none() {
+            self.trial = None;
         }
     }
 
@@ -124,11 +135,11 @@ impl Size {
 
     /// For a size that was refused.
     pub fn fall_back_to(&mut self, slots: u32) {
-        if self.trial.and(self.step).is_some() {
+        if self.step.is_some() && self.is_in_doubt() {
             self.rounds_before_retry = MAX_ROUNDS_BEFORE_RETRY.min(2 * self.rounds_before_retry);
         }
         self.set(self.slots.min(slots));
-        self.step = Some(1);
+        (self.step, self.accepted) = (Some(1), Some(self.slots));
         self.calls_due = self.slots.saturating_mul(2 * self.rounds_before_retry);
     }
 }

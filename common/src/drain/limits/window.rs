@@ -155,7 +155,7 @@ impl Window {
             self.size.hasten();
         }
         if self.pause(around.now).is_zero() {
-            self.size.advance(around.now);
+            self.size.advance(around.now, around.load.unseen > 0);
         }
     }
 
@@ -181,7 +181,7 @@ impl Window {
     fn handle_refusal(&mut self, is_repeated: bool, around: Surroundings) -> bool {
         let (refusals, proven) = (&mut self.refusals, self.size.proven());
         refusals.handle_refusal(around.load, is_repeated, around.now);
-        refusals.show_a_quota |= proven.is_some() && !self.refuses_by_chance;
+        refusals.show_a_quota |= self.size.is_in_doubt() && !self.refuses_by_chance;
         if refusals.show_a_quota {
             // Moves can have ended between a refusal and its poll, which makes `accepted` too low.
             let slots = refusals.accepted().max(proven.unwrap_or_default());

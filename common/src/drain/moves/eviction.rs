@@ -13,6 +13,7 @@ use crate::k8s::{ApiError, Pod};
 use crate::text::{clipped, listed};
 use crate::time::Uptime;
 
+const USUAL_WATCH_LAG: Duration = Duration::from_millis(250);
 const BETWEEN_READS: Duration = Duration::from_secs(3);
 /// After the grace period, for the kubelet to kill the pod and report that.
 const TIME_TO_REPORT: Duration = Duration::from_secs(15);
@@ -88,6 +89,14 @@ impl Eviction {
             Step::Stopping { since, .. } => Some(since),
             _ => None,
         }
+    }
+
+    /// The eviction went through a while ago, and the watch has yet to show it.
+    pub fn is_unseen(&self, now: Uptime) -> bool {
+        let lag = self.stopping_since().map(|since| now.since(since));
+        !self.is_deleted
+            && !self.namespace_is_terminating
+            && lag.is_some_and(|it| it > USUAL_WATCH_LAG)
     }
 
     pub fn is_stuck(&self) -> bool {

@@ -145,6 +145,7 @@ impl Move {
             load.moves += 1;
             load.stuck += u32::from(is_stuck);
             load.stopping += u32::from(self.is_slow_to_stop && !is_stuck);
+            load.unseen += u32::from(self.evictions().iter().any(|it| it.is_unseen(now)));
             load.unschedulable += u32::from(transfers.iter().any(Transfer::lacks_required_node));
             load.refused += u32::from(is_refused);
             load.retry_at = load.retry_at.into_iter().chain(retry_at).min();
