@@ -15,7 +15,8 @@ use crate::time::Span;
 pub struct DrainConfig {
     /// Answer drain requests.
     pub enabled: bool,
-    /// How many volume pods one node moves at a time, at most. 1 is the serial drain.
+    /// How many volume pods one node moves at a time, at most. The cloud's measured pace
+    /// decides below that. 1 is the serial drain.
     pub parallel_eviction_limit: NonZeroU32,
     /// How many volume pods all draining nodes together move at a time, at most.
     pub cluster_eviction_limit: NonZeroU32,

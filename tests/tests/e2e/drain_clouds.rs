@@ -5,11 +5,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use holdfast_common::config::DrainConfig;
+use holdfast_common::drain::{CALL_TIMES_ANNOTATION, CallTimesByDriver};
 use holdfast_sim::cloud::{CloudConfig, Preset};
 use holdfast_tests::drain::{
     Layout, Operation, Pool, Record, Storage, Workload, limited, side_by_side, start_lab,
 };
 use holdfast_tests::lab::{self, Lab};
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{Api, ResourceExt};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -20,6 +23,7 @@ fn drains_end_cleanly_on_clouds_that_hide_their_limits() -> Result<()> {
         side_by_side([
             Box::pin(disks_share_the_updates_of_a_batching_cloud(&lab)),
             Box::pin(pods_keep_running_while_a_serial_cloud_is_busy(&lab)),
+            Box::pin(nodes_in_one_queue_share_what_they_have_measured(&lab)),
             Box::pin(a_move_keeps_its_slot_through_the_attachers_timeout(&lab)),
         ])
         .await
@@ -84,7 +88,7 @@ async fn pods_keep_running_while_a_serial_cloud_is_busy(lab: &Lab) -> Result<()>
     let times = detach_times(&record);
     assert_eq!(times.len(), 16);
     assert!(times.windows(2).all(|pair| pair[1] - pair[0] >= shortest));
-    assert!(record.most_in_flight() <= 12, "{:?}", record.in_flight());
+    assert!(record.most_in_flight() <= 8, "{:?}", record.in_flight());
     Ok(())
 }
 
@@ -97,4 +101,42 @@ async fn a_move_keeps_its_slot_through_the_attachers_timeout(lab: &Lab) -> Resul
     assert_eq!(record.timed_out_calls, 6, "each detach and attach");
     assert_eq!(record.most_in_flight(), 2);
     Ok(())
+}
+
+async fn nodes_in_one_queue_share_what_they_have_measured(lab: &Lab) -> Result<()> {
+    let cloud = Preset::Crowded.config();
+    let layout = Layout {
+        driver: cloud.driver.clone(),
+        ..Layout::default()
+    };
+    let on = |name, node| Workload::new(name, 5, Storage::Disk).on_node(node);
+    let pool = Pool::start_with(lab, "crowded", layout, &[on("a", 0), on("b", 1)]).await?;
+    pool.start_agents(DrainConfig::default()).await?;
+    pool.cloud.configure(cloud.clone());
+    let drains = pool.nodes.iter().map(|node| pool.begin_drain_of(node, &[]));
+    let drains = drains.collect::<Result<Vec<_>>>()?;
+
+    let what = "six detaches";
+    pool.wait_for(what, |record| detach_times(record).len() >= 6)
+        .await?;
+    let leases = Api::<Lease>::namespaced(lab.client(), &pool.holdfast_namespace());
+    let leases = leases.list(&Default::default()).await?;
+    let shared = leases
+        .iter()
+        .filter_map(|it| it.annotations().get(CALL_TIMES_ANNOTATION));
+    let shared = shared.map(|text| serde_json::from_str::<CallTimesByDriver>(text).unwrap());
+    let quickest = shared.filter_map(|it| it[&cloud.driver].detach).min();
+    assert!(
+        quickest.is_some_and(|it| it.0 < 2 * cloud.detach_takes),
+        "{quickest:?}"
+    );
+
+    for drain in &drains {
+        let output = pool.expect_exit(drain, 0).await?;
+        assert!(
+            output.contains("for ebs.csi.aws.com: the cloud queues its calls"),
+            "{output}"
+        );
+    }
+    pool.wait_until_no_leases().await
 }

@@ -225,6 +225,20 @@ mod tests {
         }
     }
 
+    #[test]
+    fn what_was_found_of_a_cloud_is_said_once() {
+        let mut progress = Progress::new(Options::default());
+        let mut status = draining(0, 9);
+        status.drivers = vec![DriverSlots {
+            driver: "ebs".into(),
+            allowed: 32,
+            reason: "the cloud has room".into(),
+        }];
+        let line = "Slots       32 for ebs: the cloud has room";
+        assert_eq!(progress.frame(&status).news, [line]);
+        assert!(progress.frame(&status).news.is_empty());
+    }
+
     fn done(moved: u32, pending: u32, named: &[&str]) -> DrainStatus {
         let entry = |name| PendingPod {
             pod: format!("ns/{name}"),

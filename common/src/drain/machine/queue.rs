@@ -297,3 +297,43 @@ fn may_share_volume(pod: &Pod) -> bool {
         Mount::Disk(_) => true,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::drain::api::Options;
+    use crate::drain::limits::{Admission, Load};
+    use crate::drain::tests::rig::pod;
+    use crate::k8s::Volume;
+
+    #[test]
+    fn a_driver_without_room_holds_back_no_pod_of_another() {
+        let with_disk = |driver: &str, ordinal| {
+            let name = format!("{driver}-{ordinal}");
+            let volume = Volume {
+                driver: driver.into(),
+                handle: name.clone(),
+                ..Volume::default()
+            };
+            Pod {
+                mounts: vec![Mount::Disk(volume)],
+                ..pod("StatefulSet", &name)
+            }
+        };
+        let mut inventory = Inventory::default();
+        let pods = (0..6).flat_map(|it| [with_disk("a", it), with_disk("b", it)]);
+        inventory.replace(pods.collect());
+        let plan = Plan::new(&inventory, &Options::default(), "holdfast");
+        let context = &mut Context::new("here", Default::default(), 1);
+        let mut room = Admission::default().room(context, &Load::default());
+        room.in_cluster = 100;
+        room.take(["a"]);
+        let mut queue = Queue {
+            scan: Scan::Done,
+            ..Queue::default()
+        };
+        let admitted = queue.admit(context, &plan, &inventory, &Moves::default(), true, room);
+        let names = admitted.groups.iter().map(|(_, pods)| &pods[0].name.name);
+        assert!(names.eq(["a-0", "a-1", "a-2", "b-0", "b-1", "b-2", "b-3"]));
+    }
+}

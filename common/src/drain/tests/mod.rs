@@ -5,4 +5,5 @@ mod inventory;
 mod moves;
 mod plan;
 mod replacements;
-mod rig;
+pub(super) mod rig;
+mod windows;

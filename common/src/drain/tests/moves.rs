@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::rig::*;
-use crate::drain::limits::{CloudFeedback, Windows};
+use crate::drain::limits::{CloudEvent, CloudFeedback, Windows};
 use crate::drain::moves::{Gauge, LeavingPod, Move, Moves, Permission, Permit, Replacements};
 use crate::drain::{Attachment, Call, Inventory, Mount, Notice, Pod, PodStatus, Volume, Wave};
 use crate::k8s::{ApiError, VolumeError};
@@ -84,6 +84,21 @@ impl Rig {
     fn stuck(&self) -> u32 {
         let load = self.moves.load(self.timeline.context.now());
         load.of(&disk().driver).stuck
+    }
+
+    /// The lead and the time of each timed call, in whole seconds.
+    fn timed(&self) -> Vec<(f64, f64)> {
+        let seconds = |time: Duration| time.as_secs_f64().round();
+        let timed = self.feedback.iter().filter_map(|(_, event)| match event {
+            CloudEvent::Timed(call) => Some((seconds(call.lead), seconds(call.time()))),
+            _ => None,
+        });
+        timed.collect()
+    }
+
+    fn begin_attach(&mut self, node: &str) {
+        self.attach(node);
+        self.api.attachments[0].attached = false;
     }
 
     fn evictions(&self) -> usize {
@@ -270,4 +285,69 @@ fn a_replacement_without_a_node_keeps_the_slot_only_if_it_is_required() {
         rig.run_until(665.0);
         assert!(rig.moves.is_empty() && rig.moved == 1);
     }
+}
+
+#[test]
+fn a_call_is_timed_without_the_pods_stop_the_kubelets_report_or_an_outage() {
+    for has_outage in [false, true] {
+        let db = with_disk("StatefulSet", "db-0");
+        let mut rig = Rig::new(&[&db]);
+        rig.attach("here");
+        rig.delete(&[&db]);
+        rig.api.pods = vec![running(&db, "db-0")];
+        rig.run_until(9.0);
+        rig.api.attachments[0].deleted = true;
+        rig.run_until(12.0);
+        rig.api.attachments.clear();
+        rig.run_until(14.0);
+        rig.begin_attach("there");
+        rig.run_until(15.0);
+        rig.api.refuses = has_outage.then_some(|_| Some(ApiError::with_code(503, "away")));
+        rig.run_until(21.0);
+        rig.attach("there");
+        rig.api.refuses = None;
+        rig.run_until(40.0);
+        let calls = [(9.0, 3.0), (2.0, 7.0)];
+        assert_eq!(rig.timed(), calls[..2 - usize::from(has_outage)]);
+        assert!(rig.moves.is_empty());
+    }
+}
+
+#[test]
+fn a_refused_call_is_awaited_until_the_attachers_next_retry_and_is_not_timed() {
+    let db = with_disk("StatefulSet", "db-0");
+    let mut rig = Rig::new(&[&db]);
+    rig.attach("here");
+    rig.api.attachments[0].deleted = true;
+    rig.delete(&[&db]);
+    for (refused, retried) in [(2, 3.0), (3, 5.0), (5, 9.0)] {
+        rig.run_until(refused as f64);
+        rig.api.attachments[0].detach_error = Some(VolumeError {
+            time: Some(second(refused)),
+            message: "RequestLimitExceeded".into(),
+        });
+        rig.run_until(refused as f64 + 0.5);
+        let load = rig.moves.load(rig.timeline.context.now());
+        let retry_at = load.of(&disk().driver).retry_at.unwrap();
+        assert!((at(retried)..at(retried + 0.5)).contains(&retry_at));
+    }
+    rig.run_until(10.0);
+    assert_eq!(rig.moves.load(at(10.0)).of(&disk().driver).retry_at, None);
+    rig.api.attachments.clear();
+    rig.run_until(12.0);
+    assert_eq!(rig.timed(), []);
+}
+
+#[test]
+fn an_attach_that_the_cloud_is_working_on_keeps_its_slot_and_its_room_past_the_deadline() {
+    let db = with_disk("StatefulSet", "db-0");
+    let mut rig = Rig::new(&[&db]);
+    rig.delete(&[&db]);
+    rig.api.pods = vec![running(&db, "db-0")];
+    rig.begin_attach("there");
+    rig.run_until(200.0);
+    assert!(rig.status().blocked);
+    assert_eq!((rig.moves.slots(), rig.stuck()), (1, 0));
+    rig.run_until(400.0);
+    assert_eq!((rig.moves.slots(), rig.stuck()), (1, 1));
 }

@@ -38,6 +38,9 @@ pub fn progress(drain: &DrainStatus) -> Markup {
             (drain.staying) " stay · "
             (drain.slots.held) " of " (drain.slots.allowed) " slots held · request " (drain.request)
         }
+        @for it in &drain.drivers {
+            p.aside { "Slots for " code { (it.driver) } ": " (it.allowed) " · " (it.reason) }
+        }
         @for warning in &drain.warnings { p.notice.warn { (warning) } }
         @if !drain.pods.is_empty() { (table(&["Pod", "Phase", "Slot", "Waits for"], pods)) }
         @if !drain.pending_pods.is_empty() {

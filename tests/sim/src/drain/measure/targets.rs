@@ -83,10 +83,13 @@ pub fn targets() -> Vec<Trial> {
             (it.cloud.quota, it.cloud.workers, it.pods) = (20, 100, 250)
         }))
         .within(&[Bound::Floor(1.3)]),
-        quota.with("quota=3,limit=12", |it| {
+        // A ceiling: the probe's fourth volume is refused until the other three have arrived, and
+        // then waits out the back-offs of both its detach and its attach.
+        (quota.with("quota=3,limit=12", |it| {
             it.cloud.quota = 3;
             it.config.parallel_eviction_limit = const { NonZeroU32::new(12).unwrap() };
-        }),
+        }))
+        .within(&[Bound::Floor(1.65), Bound::WorstDowntime(secs(19))]),
         // Chance alone can refuse one pod's calls until it is down for 10 s.
         (quota.with("refuses=10", |it| it.cloud.refuses_one_in = Some(10)))
             .within(&[Bound::Floor(1.65)]),

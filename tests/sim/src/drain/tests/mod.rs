@@ -1,3 +1,4 @@
+mod clouds;
 mod combinations;
 mod field_cases;
 mod fixtures;

@@ -7,6 +7,8 @@ use holdfast_common::time::Span;
 
 use super::fixtures::{SECOND, app, cloud, scenario};
 use crate::cloud::CloudConfig;
+use crate::cloud::Preset;
+use crate::drain::measure::Case;
 use crate::drain::run;
 use crate::drain::scenario::{App, Fault, Operation, Quirk, Scenario, THROTTLED};
 
@@ -67,7 +69,7 @@ fn a_throttled_detach_lowers_the_slots_and_a_stuck_one_is_named() {
         .collect();
     allowed.dedup();
     assert!(
-        allowed.starts_with(&[4]) && allowed.windows(3).any(|it| it == [1, 2, 3]),
+        allowed.starts_with(&[4]) && allowed.windows(3).any(|it| it == [1, 2, 4]),
         "{allowed:?}"
     );
     // The attacher tries three volumes 6 times, and the stuck one at most 12 times.
@@ -133,6 +135,16 @@ fn one_nodes_throttling_slows_another_that_saw_none() {
             .any(|notice| matches!(notice, Notice::CloudError(_)))
     );
     assert!(notices.any(|notice| *notice == Notice::Throttled { slots: 2 }));
+}
+
+#[test]
+fn no_new_move_takes_the_room_that_a_refused_call_waits_for() {
+    let mut case = Case::on(Preset::Quota);
+    (case.cloud.quota, case.cloud.noise) = (3, 0.0);
+    let figures = case.holdfast(0, false).unwrap().figures;
+    // The probe's fourth volume: its detach three times, and so its early attach four times.
+    assert!((7..=14).contains(&figures.refused_calls), "{figures}");
+    assert!(figures.mean_downtime < 6 * SECOND, "{figures}");
 }
 
 #[test]

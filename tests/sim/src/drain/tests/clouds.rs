@@ -1,0 +1,49 @@
+//! Holdfast's defaults on the five clouds, in simulated time.
+
+use crate::cloud::Preset;
+use crate::drain::measure::{Case, Comparison, Trial, targets};
+use crate::secs;
+
+fn target(name: &str) -> Trial {
+    let found = targets().into_iter().find(|it| it.name == name);
+    found.expect("a target of that name")
+}
+
+#[test]
+fn every_target_keeps_its_bounds() {
+    for trial in targets() {
+        let row = Comparison::of(trial, 0..3).unwrap();
+        assert_eq!(row.misses(), [], "{row}");
+    }
+}
+
+#[test]
+fn four_fixed_slots_miss_on_a_cloud_with_room() {
+    for name in ["roomy", "batching", "roomy,unknown"] {
+        let mut trial = target(name);
+        trial.case.config.parallel_eviction_limit = 4.try_into().unwrap();
+        assert_ne!(Comparison::of(trial, 0..1).unwrap().misses(), []);
+    }
+}
+
+#[test]
+fn nodes_at_the_back_of_a_shared_queue_do_not_take_it_for_room() {
+    let mut trial = target("crowded,nodes=5");
+    trial.case.pods = 8;
+    let row = Comparison::of(trial, 0..3).unwrap();
+    assert_eq!(row.misses(), [], "{row}");
+}
+
+#[test]
+fn the_window_spans_the_kubelets_status_period_and_a_grace_period() {
+    for (kubelet_delays, grace) in [(true, secs(0)), (false, secs(20))] {
+        let case = Case {
+            kubelet_delays,
+            grace,
+            pods: 60,
+            ..Case::on(Preset::Serial)
+        };
+        let total = case.holdfast(0, false).unwrap().figures.total;
+        assert!(total < case.floor().mul_f64(1.25) + grace, "{total:?}");
+    }
+}
