@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::leases::{Leases, Wanted};
 use super::load::{CloudFeedback, Load, Traffic};
+use super::refusals::BURST;
 use super::room::Room;
 use super::window::Window;
 use super::windows::Windows;
@@ -25,6 +26,8 @@ const PEER_JITTER: Duration = Duration::from_secs(1);
 pub struct Admission {
     windows: Windows,
     leases: Leases,
+    /// The slots before a burst of refusals, and when to say what it has left.
+    narrowing: Option<(u32, Uptime)>,
     /// Slots of moves that were lost with the journal, and when those must have ended. `None`
     /// until the journal or the first list of Leases has told.
     forgotten: Option<(u32, Uptime)>,
@@ -36,6 +39,7 @@ impl Admission {
         Self {
             windows: window.into(),
             leases: Leases::resumed(),
+            narrowing: None,
             forgotten: forgotten_slots.map(|slots| (slots, until)),
         }
     }
@@ -89,7 +93,8 @@ impl Admission {
         };
         if is_full {
             self.leases.signal_throttling(context);
-            self.report_narrowing(context, allowed);
+            self.narrowing
+                .get_or_insert((allowed, context.now() + BURST));
         }
         self.leases.times = self.windows.times_to_share();
         self.record() != record
@@ -117,6 +122,9 @@ impl Admission {
 
     /// Takes, renews and releases Leases. Forgotten moves keep theirs besides.
     pub fn reconcile(&mut self, context: &mut Context, wanted: Wanted) {
+        if let Some((before, _)) = self.narrowing.take_if(|(_, at)| context.wait_until(*at)) {
+            self.report_narrowing(context, before);
+        }
         let (windows, now) = (self.windows.in_use(), context.now());
         for at in (windows.chain([self.windows.first()])).filter_map(|it| it.opens_at(now)) {
             context.wait_until(at);

@@ -7,8 +7,8 @@ use crate::time::Uptime;
 
 /// No move starts this long before a refused call's retry. A longer back-off must not stop the drain.
 const MAX_WAIT_FOR_RETRY: Duration = Duration::from_secs(10);
-/// Less than the attacher's first back-off, so that no call is refused twice in it.
-const BURST: Duration = Duration::from_millis(800);
+/// Less than the attacher's first back-off, so that calls refused in it all wait at one moment.
+pub const BURST: Duration = Duration::from_millis(800);
 /// A retry that is refused shows within this, and belongs to the same run.
 const RETRY_SHOWS: Duration = Duration::from_secs(1);
 
@@ -44,7 +44,8 @@ impl Refusals {
     /// A quota shows if a call is refused twice, or a quarter of them once.
     pub fn handle_refusal(&mut self, load: DriverLoad, is_repeated: bool, now: Uptime) {
         let burst = self.burst.filter(|(began, _)| now < *began + BURST);
-        let (began, calls) = burst.map_or((now, 1), |(began, calls)| (began, calls + 1));
+        let (began, calls) = burst.unwrap_or((now, 0));
+        let calls = (calls + u32::from(!is_repeated)).max(1);
         self.burst = Some((began, calls));
         let refused = (f64::from(calls) / load.volumes_per_move()).ceil() as u32;
         let moves = load.moves.saturating_sub(load.stuck + load.stopping);

@@ -118,7 +118,13 @@ impl Size {
         self.trial = Some(Trial {
             from,
             to,
-            next_part_at: now + BETWEEN_PARTS,
+            // Few calls end together, and a refused one finds room at its retry only if that comes
+            // after their ends. Of many, one is always about to end.
+            next_part_at: if from > PARTS {
+                now
+            } else {
+                now + BETWEEN_PARTS
+            },
         });
         // A step has to last a round. Doubling waits only for half of the calls in flight.
         let calls_per_slot = volumes_per_move * self.step.map_or(0.5, |_| 2.0);

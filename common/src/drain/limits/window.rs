@@ -154,6 +154,10 @@ impl Window {
             self.refuses_by_chance = true;
             self.size.hasten();
         }
+        self.advance(around);
+    }
+
+    fn advance(&mut self, around: Surroundings) {
         if self.pause(around.now).is_zero() {
             self.size.advance(around.now, around.load.unseen > 0);
         }
@@ -261,6 +265,7 @@ impl Window {
         let grows = self.size.slots() < slots && self.may_grow(around);
         if grows {
             (self.size).grow_towards(slots, around.load.volumes_per_move(), around.now);
+            self.advance(around);
         }
         grows
     }

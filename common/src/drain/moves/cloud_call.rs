@@ -97,6 +97,11 @@ impl CloudCall {
         let skip = usual
             .filter(|_| is_quiet)
             .map(|it| (it * 2 / 3).saturating_sub(age));
+        // The next move waits for the end of an attach, so that is polled more closely.
+        let is_due = |usual: Duration| (usual * 2 / 3..usual * 3 / 2).contains(&age);
+        if self.operation == Operation::Attach && usual.is_some_and(is_due) {
+            return poll_interval(age) / 2;
+        }
         poll_interval(age).max(skip.unwrap_or_default().min(MAX_SKIP))
     }
 }
