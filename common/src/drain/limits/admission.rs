@@ -143,9 +143,9 @@ impl Admission {
     pub fn room(&self, context: &Context, load: &Load<'_>) -> Room {
         let (limit, nodes) = (node_limit(context), self.draining_nodes(context));
         let forgotten = self.forgotten_slots(context);
-        let room_in = |window: &Window, load| match window.pause(context.now()).is_zero() {
-            true => (window.size(limit, nodes)).saturating_sub(window.taken(load) + forgotten),
-            false => 0,
+        let room_in = |window: &Window, load| {
+            let room = window.room(context.now(), limit, nodes, load);
+            room.saturating_sub(forgotten)
         };
         let first = self.windows.first();
         let unopened = load.drivers.iter().map(|(driver, _)| (*driver, first));

@@ -118,12 +118,18 @@ impl Window {
         })
     }
 
-    /// The moves of `load` that take up the window.
-    pub fn taken(&self, load: DriverLoad) -> u32 {
+    /// How many more moves may start.
+    pub fn room(&self, now: Uptime, limit: u32, draining_nodes: u32, load: DriverLoad) -> u32 {
+        if !self.pause(now).is_zero() {
+            return 0;
+        }
+        // While the watch lags, growth may have been refused unseen.
+        let proven = self.size.proven().filter(|_| load.unseen > 0);
+        let size = self.size(limit.min(proven.unwrap_or(limit)), draining_nodes);
         // A stuck move must not hold a narrow window shut for good. But where nothing arrives,
         // each further move only takes another pod down.
         let stuck = load.stuck.min(PROBE + self.arrivals);
-        load.moves.saturating_sub(stuck + load.stopping)
+        size.saturating_sub(load.moves.saturating_sub(stuck + load.stopping))
     }
 
     /// How long no move may start.
