@@ -26,6 +26,8 @@ const PEER_JITTER: Duration = Duration::from_secs(1);
 pub struct Admission {
     windows: Windows,
     leases: Leases,
+    /// Volume moves that have yet to start.
+    pub backlog: u32,
     /// The slots before a burst of refusals, and when to say what it has left.
     narrowing: Option<(u32, Uptime)>,
     /// Slots of moves that were lost with the journal, and when those must have ended. `None`
@@ -39,6 +41,7 @@ impl Admission {
         Self {
             windows: window.into(),
             leases: Leases::resumed(),
+            backlog: 0,
             narrowing: None,
             forgotten: forgotten_slots.map(|slots| (slots, until)),
         }
@@ -87,7 +90,9 @@ impl Admission {
         let nodes = self.draining_nodes(context);
         let ledger = &self.leases.ledger;
         (self.windows).handle_times_elsewhere(|it| ledger.times_elsewhere(it, &context.node));
-        let is_full = self.windows.handle_feedback(context, nodes, load, feedback);
+        let is_full = self
+            .windows
+            .handle_feedback(context, nodes, self.backlog, load, feedback);
         let Some((allowed, record)) = before else {
             return false;
         };
@@ -117,6 +122,7 @@ impl Admission {
     /// Forgets what the cloud has said.
     pub fn reset_windows(&mut self) {
         self.windows = Windows::default();
+        self.backlog = 0;
         self.leases.times.clear();
     }
 

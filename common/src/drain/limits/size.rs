@@ -4,14 +4,16 @@ use std::time::Duration;
 
 use crate::time::Uptime;
 
-/// A window grows in this many parts, so that few calls are refused if it grows too far.
+/// A window grows by one in this many slots at a time, so that few calls are refused if it grows
+/// too far.
 const PARTS: u32 = 4;
 /// About how long a refusal takes to show.
 const BETWEEN_PARTS: Duration = Duration::from_millis(500);
 /// Each refused call costs its pod a back-off, so a size that was refused is tried again only
-/// after this many rounds of moves.
+/// after this many rounds of moves at least.
 const ROUNDS_BEFORE_RETRY: u32 = 4;
-/// Each retry that fails doubles them, up to this.
+/// They double with each retry that fails, and are as many as the slots, since one more adds
+/// little to many.
 const MAX_ROUNDS_BEFORE_RETRY: u32 = 16;
 
 /// Growth that has yet to prove itself.
@@ -81,7 +83,7 @@ impl Size {
     pub fn advance(&mut self, now: Uptime, is_blind: bool) {
         let is_due = self.next_part_at().is_some_and(|at| at <= now);
         if let Some(trial) = self.trial.as_mut().filter(|_| is_due) {
-            let part = (trial.to - trial.from).div_ceil(PARTS);
+            let part = (self.slots / PARTS).max(1);
             trial.next_part_at = now + BETWEEN_PARTS;
             if !is_blind {
                 self.slots = trial.to.min(self.slots.saturating_add(part));
@@ -132,6 +134,17 @@ impl Size {
         self.step = self.step.map(|step| step.saturating_mul(2).min(to));
     }
 
+    /// Grows before any call has ended.
+    pub fn grow_unproven(&mut self, to: u32, now: Uptime) {
+        if self.was_full && self.trial.is_none() && self.slots < to {
+            self.trial = Some(Trial {
+                from: self.slots,
+                to,
+                next_part_at: now + BETWEEN_PARTS,
+            });
+        }
+    }
+
     /// Takes effect at once, and ends any trial.
     pub fn set(&mut self, slots: u32) {
         self.was_full &= slots <= self.slots;
@@ -146,6 +159,7 @@ impl Size {
         }
         self.set(self.slots.min(slots));
         (self.step, self.accepted) = (Some(1), Some(self.slots));
-        self.calls_due = self.slots.saturating_mul(2 * self.rounds_before_retry);
+        let rounds = (self.slots).clamp(self.rounds_before_retry, MAX_ROUNDS_BEFORE_RETRY);
+        self.calls_due = self.slots.saturating_mul(2 * rounds);
     }
 }

@@ -15,6 +15,8 @@ use crate::drain::journal::{DriverRecord, Finding};
 use crate::time::{Span, Uptime};
 
 pub const PROBE: u32 = 4;
+/// A long drain can afford a larger probe: one in this many of its moves.
+const PROBE_SHARE: u32 = 16;
 
 // Each of these is a call's time over the time without a queue.
 /// Up to here there is no queue.
@@ -38,6 +40,8 @@ pub struct Surroundings {
     pub limit: u32,
     /// This one included.
     pub draining_nodes: u32,
+    /// Moves that have yet to start.
+    pub backlog: u32,
     /// Too many calls make the driver wait, and not fail.
     pub driver_queues: bool,
     pub load: DriverLoad,
@@ -113,7 +117,7 @@ impl Window {
 
     pub fn size(&self, limit: u32, draining_nodes: u32) -> u32 {
         limit.min(match self.finding {
-            Finding::Probing => probe(draining_nodes),
+            Finding::Probing if draining_nodes > 1 => probe(draining_nodes),
             _ => self.size.slots(),
         })
     }
@@ -159,6 +163,11 @@ impl Window {
         if self.refusals.handle_load(around.load, around.now) {
             self.refuses_by_chance = true;
             self.size.hasten();
+        }
+        // Doubling from a few would take several rounds.
+        if self.finding == Finding::Probing && around.draining_nodes == 1 && !around.driver_queues {
+            let slots = around.limit.min(around.backlog / PROBE_SHARE);
+            self.size.grow_unproven(slots, around.now);
         }
         self.advance(around);
     }

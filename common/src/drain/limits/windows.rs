@@ -94,6 +94,7 @@ impl Windows {
         &mut self,
         context: &Context,
         draining_nodes: u32,
+        backlog: u32,
         load: &Load<'_>,
         feedback: &[(String, CloudEvent)],
     ) -> bool {
@@ -104,6 +105,7 @@ impl Windows {
                 now: context.now(),
                 limit: context.config.parallel_eviction_limit.get(),
                 draining_nodes,
+                backlog,
                 driver_queues: DRIVERS_THAT_QUEUE.contains(&driver.as_str()),
                 load: load.of(driver),
             };

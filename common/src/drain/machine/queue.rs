@@ -49,6 +49,8 @@ pub struct Demand {
 pub struct Admitted<'a> {
     pub groups: Vec<(Wave, Vec<&'a Pod>)>,
     pub demand: Demand,
+    /// Groups that wait for room on this node.
+    pub backlog: u32,
 }
 
 /// The one list of the node's pods from etcd, which shows those that a lagging cache hides.
@@ -146,6 +148,7 @@ impl Queue {
             let mut volumes = pods.iter().flat_map(|pod| inventory.volumes(pod));
             let is_full = group.takes_slot
                 && (room.on_node == 0 || volumes.any(|(_, it)| room.for_driver(&it.driver) == 0));
+            admitted.backlog += u32::from(is_full);
             if open.iter().any(competes) || !self.wait_for_retry(context, &pods) || is_full {
                 continue;
             }

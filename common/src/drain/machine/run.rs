@@ -392,6 +392,7 @@ impl DrainRun {
             .queue
             .admit(context, &self.plan, inventory, moves, has_turn, room);
         self.demand = admitted.demand;
+        admission.backlog = admitted.backlog;
         for (wave, pods) in admitted.groups {
             let leaving = |pod| LeavingPod {
                 may_be_counted: self.continues_a_count,

@@ -138,6 +138,17 @@ fn calls_that_did_not_overlap_open_nothing_at_once() {
 }
 
 #[test]
+fn a_long_drain_widens_its_probe_in_parts_and_a_queue_narrows_it_again() {
+    for (backlog, sizes) in [(60, [4; 5]), (250, [4, 5, 6, 7, 8])] {
+        let mut node = Node::new();
+        node.admission.backlog = backlog;
+        assert_eq!(node.sizes_from(UNKNOWN, 0.0), sizes);
+        node.detach(UNKNOWN, 1.5, &IN_TURN.map(|it| it + 1.5));
+        assert_eq!(node.sizes_from(UNKNOWN, 6.0), [4; 5]);
+    }
+}
+
+#[test]
 fn a_volume_that_was_not_attached_does_not_make_the_others_look_queued() {
     let mut node = Node::new();
     node.detach(EBS, 0.0, &[0.0, 3.0, 3.2]);
@@ -179,14 +190,14 @@ fn a_call_that_is_overtaken_shows_that_noise_was_taken_for_a_queue() {
 }
 
 #[test]
-fn a_refusal_ends_growth_at_what_the_cloud_took_and_that_size_is_kept_for_four_rounds() {
+fn a_refusal_ends_growth_at_what_the_cloud_took_and_that_size_is_kept_for_some_rounds() {
     let mut node = Node::new();
     node.detach(UNKNOWN, 0.0, &TOGETHER);
     node.step(UNKNOWN, 3.9, &[]);
     node.step(UNKNOWN, 4.4, &[]);
     node.step(UNKNOWN, 4.7, &[REFUSED]);
     assert_eq!(node.sizes_from(UNKNOWN, 4.7), [5; 5]);
-    node.detach(UNKNOWN, 10.0, &[13.0; 39]);
+    node.detach(UNKNOWN, 10.0, &[13.0; 49]);
     assert_eq!(node.sizes_from(UNKNOWN, 13.0), [5; 5]);
     node.detach(UNKNOWN, 20.0, &[23.0]);
     assert_eq!(node.sizes_from(UNKNOWN, 23.0), [6; 5]);
