@@ -29,6 +29,8 @@ pub struct DriverLoad {
     pub refused: u32,
     /// The first of those retries.
     pub retry_at: Option<Uptime>,
+    /// When the oldest move started that the cloud has yet to take or refuse.
+    pub untried_since: Option<Uptime>,
 }
 
 impl DriverLoad {

@@ -96,9 +96,15 @@ impl Size {
         self.was_full = true;
     }
 
-    pub fn handle_success(&mut self) {
+    /// A trial lasts until the moves of its last part have reached the cloud, which can take a
+    /// grace period and the kubelet's status period.
+    pub fn handle_success(&mut self, untried_since: Option<Uptime>) {
         self.calls_due = self.calls_due.saturating_sub(1);
-        if self.calls_due == 0 && self.next_part_at().is_none() {
+        let is_over = |it: Trial| {
+            self.slots >= it.to
+                && untried_since.is_none_or(|since| it.next_part_at < since + BETWEEN_PARTS / 2)
+        };
+        if self.calls_due == 0 && self.was_full && self.trial.is_some_and(is_over) {
             self.trial = None;
         }
     }

@@ -116,7 +116,7 @@ impl Timing {
         self.count() as f64 / busy.max(POLLING_ERROR).as_secs_f64()
     }
 
-    /// Returns true if calls take as long as they did at a much higher or lower load. Then that
+    /// Returns true if calls take as long as they did at a much higher load. Then that
     /// is the cloud's own time, and no queue that fewer slots would shorten.
     pub fn confirm_unqueued(&mut self) -> bool {
         let (Some(latest), Some(typical)) = (self.calls.back(), self.typical()) else {
@@ -137,7 +137,10 @@ impl Timing {
             return false;
         }
         self.earlier = Some((latest.traffic, typical));
-        let is_flat = ratio(typical.max(time), typical.min(time)) < least.powf(FLAT_POWER);
+        // A rise proves nothing: its moves may only have filled the time that the cloud was idle.
+        let has_fallen = latest.traffic.on_node < traffic.on_node;
+        let is_flat =
+            has_fallen && ratio(typical.max(time), typical.min(time)) < least.powf(FLAT_POWER);
         if is_flat {
             self.confirm();
         }

@@ -212,30 +212,50 @@ impl Window {
 
     fn handle_call(&mut self, call: TimedCall, around: Surroundings) {
         let slots = self.size.slots();
-        let timing = match call.operation {
-            Operation::Detach => &mut self.detaches,
-            Operation::Attach => &mut self.attaches,
-        };
+        self.size.handle_success(around.load.untried_since);
+        let timing = self.timing_mut(call.operation);
         timing.push(call, around.load.volumes.min(slots.saturating_mul(2)));
-        self.size.handle_success();
         // A few calls of many in flight do not show how fast the queue moves.
         let has_enough = timing.count() >= (slots as usize / 4).max(2 * MIN_CALLS);
+        let is_queued = has_enough && timing.slowdown() > QUEUED;
+        if self.finding == Finding::Queueing && self.disproves_queue(call.operation) {
+            self.finding = Finding::Room;
+            return self.grow(around);
+        }
         match self.finding {
             Finding::Probing => self.judge_probe(around),
-            Finding::Queueing => {
-                timing.lower_unqueued();
-                // Attaches go to several machines, each of which may have a queue of its own.
-                let is_no_queue = timing.confirm_unqueued()
-                    || (call.operation == Operation::Detach && timing.confirm_by_overtaking());
-                if is_no_queue && self.slowdown() < QUEUED {
-                    self.finding = Finding::Room;
-                    return self.grow(around);
-                }
-                self.follow_queue(around);
-            }
-            _ if has_enough && timing.slowdown() > QUEUED => self.begin_queueing(around),
+            Finding::Queueing => self.follow_queue(around),
+            _ if is_queued => self.begin_queueing(around),
             _ => self.grow(around),
         }
+    }
+
+    fn timing_mut(&mut self, operation: Operation) -> &mut Timing {
+        match operation {
+            Operation::Detach => &mut self.detaches,
+            Operation::Attach => &mut self.attaches,
+        }
+    }
+
+    /// The kind of call that is slowed down most.
+    fn bottleneck(&self) -> Operation {
+        match self.attaches.slowdown() > self.detaches.slowdown() {
+            true => Operation::Attach,
+            false => Operation::Detach,
+        }
+    }
+
+    /// Returns true if the latest such call shows that there is no queue after all.
+    fn disproves_queue(&mut self, operation: Operation) -> bool {
+        // The calls behind the bottleneck are quick at any load.
+        let is_bottleneck = self.bottleneck() == operation;
+        let timing = self.timing_mut(operation);
+        timing.lower_unqueued();
+        // Attaches go to several machines, each of which may have a queue of its own.
+        let is_unqueued = is_bottleneck
+            && (timing.confirm_unqueued()
+                || (operation == Operation::Detach && timing.confirm_by_overtaking()));
+        is_unqueued && self.slowdown() < QUEUED
     }
 
     fn judge_probe(&mut self, around: Surroundings) {
@@ -319,8 +339,7 @@ impl Window {
         let Self {
             detaches, attaches, ..
         } = self;
-        let is_attach_slower = attaches.slowdown() > detaches.slowdown();
-        let queue = if is_attach_slower { attaches } else { detaches };
+        let queue = self.timing(self.bottleneck());
         let attach = attaches.base().or(detaches.base());
         let legs = [detaches.lead(), detaches.base(), attaches.lead(), attach];
         let outside: Duration = legs.into_iter().flatten().sum();

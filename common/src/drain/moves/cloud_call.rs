@@ -47,6 +47,11 @@ impl CloudCall {
         self.started.is_some()
     }
 
+    /// A refusal comes at once, and shows by the second poll.
+    pub fn has_been_answered(&self) -> bool {
+        self.polls_since_start > 1
+    }
+
     /// The best guess at the moment of a change that shows at `now`.
     fn changed_at(&mut self, now: Uptime) -> Uptime {
         let gap = now.since(self.known_at.unwrap_or(now));
@@ -92,8 +97,7 @@ impl CloudCall {
             return poll_interval(waited);
         };
         let age = now.since(started);
-        // A refusal comes at once, so the poll after the first is not skipped.
-        let is_quiet = self.polls_since_start > 1 && self.failures == 0;
+        let is_quiet = self.has_been_answered() && self.failures == 0;
         let skip = usual
             .filter(|_| is_quiet)
             .map(|it| (it * 2 / 3).saturating_sub(age));

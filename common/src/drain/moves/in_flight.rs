@@ -132,6 +132,9 @@ impl Move {
     fn add_to<'a>(&'a self, load: &mut Load<'a>, now: Uptime) {
         let transfers = self.transfers();
         let is_stuck = self.is_stuck() && !transfers.iter().any(Transfer::needs_room);
+        let is_untried = !self.evictions().is_empty() || transfers.iter().any(Transfer::is_untried);
+        let is_awaited = is_untried && !self.is_stuck() && !self.is_slow_to_stop;
+        let untried_since = self.started.filter(|_| is_awaited);
         for (index, driver) in self.drivers().enumerate() {
             let load = load.entry(driver);
             load.volumes += 1;
@@ -147,6 +150,7 @@ impl Move {
             load.stopping += u32::from(self.is_slow_to_stop && !is_stuck);
             load.unseen += u32::from(self.evictions().iter().any(|it| it.is_unseen(now)));
             load.unschedulable += u32::from(transfers.iter().any(Transfer::lacks_required_node));
+            load.untried_since = load.untried_since.into_iter().chain(untried_since).min();
             load.refused += u32::from(is_refused);
             load.retry_at = load.retry_at.into_iter().chain(retry_at).min();
         }

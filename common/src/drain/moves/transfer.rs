@@ -121,6 +121,11 @@ impl Transfer {
         waits.then_some(self.call.retry_at)
     }
 
+    /// The cloud has yet to take or refuse its detach.
+    pub fn is_untried(&self) -> bool {
+        self.step == Step::Detach && !self.call.has_been_answered()
+    }
+
     pub fn lacks_required_node(&self) -> bool {
         matches!(
             self.step,

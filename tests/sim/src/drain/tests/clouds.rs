@@ -35,6 +35,32 @@ fn nodes_at_the_back_of_a_shared_queue_do_not_take_it_for_room() {
 }
 
 #[test]
+fn a_window_does_not_double_again_before_the_kubelet_has_released_its_volumes() {
+    let case = Case {
+        kubelet_delays: true,
+        ..Case::on(Preset::Quota)
+    };
+    for seed in 0..10 {
+        let run = case.holdfast(seed, false).unwrap();
+        let widest = run.allowed(0).iter().map(|it| it.1).max();
+        assert!(widest <= Some(8), "{run}");
+    }
+}
+
+#[test]
+fn quick_attaches_do_not_hide_a_queue_of_detaches() {
+    let case = Case {
+        kubelet_delays: true,
+        pods: 50,
+        ..Case::on(Preset::Crowded)
+    };
+    for seed in 0..3 {
+        let run = case.holdfast(seed, false).unwrap();
+        assert!(run.allowed(0).iter().all(|it| it.1 < 16), "{run}");
+    }
+}
+
+#[test]
 fn the_window_spans_the_kubelets_status_period_and_a_grace_period() {
     for (kubelet_delays, grace) in [(true, secs(0)), (false, secs(20))] {
         let case = Case {
