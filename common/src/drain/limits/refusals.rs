@@ -1,5 +1,6 @@
 //! Tells a cloud that is full from one that refuses a call now and then.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::load::DriverLoad;
@@ -11,6 +12,7 @@ const MAX_WAIT_FOR_RETRY: Duration = Duration::from_secs(10);
 pub const BURST: Duration = Duration::from_millis(800);
 /// A retry that is refused shows within this, and belongs to the same run.
 const RETRY_SHOWS: Duration = Duration::from_secs(1);
+const MAX_MISCOUNT: u32 = 2;
 
 /// A run of refusals. It ends when no call waits for its retry.
 #[derive(Clone, Copy, Default)]
@@ -55,9 +57,11 @@ impl Refusals {
             is_repeated || (self.most_refused > 1 && 4 * self.most_refused >= self.most_moves);
     }
 
-    /// How many moves the cloud has taken meanwhile.
-    pub fn accepted(&self) -> u32 {
-        self.most_moves.saturating_sub(self.most_refused).max(1)
+    /// How many moves the cloud has taken meanwhile. Of many refused calls, some were refused only
+    /// after others had been retried, so it may be a little more than the rest.
+    pub fn accepted(&self) -> RangeInclusive<u32> {
+        let rest = self.most_moves.saturating_sub(self.most_refused);
+        rest.max(1)..=(rest + (self.most_refused / 3).min(MAX_MISCOUNT)).max(1)
     }
 
     /// How long no move may start, so that a refused call goes first.

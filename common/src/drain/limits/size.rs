@@ -1,5 +1,6 @@
 //! The size of a window, and how fast it may grow.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::time::Uptime;
@@ -31,7 +32,7 @@ pub struct Size {
     step: Option<u32>,
     trial: Option<Trial>,
     /// What the latest refusals left.
-    accepted: Option<u32>,
+    accepted: Option<RangeInclusive<u32>>,
     rounds_before_retry: u32,
     /// Calls that must succeed before it grows.
     calls_due: u32,
@@ -45,7 +46,7 @@ impl Size {
             slots,
             step,
             trial: None,
-            accepted: step.and(Some(slots)),
+            accepted: step.and(Some(slots..=slots)),
             rounds_before_retry: ROUNDS_BEFORE_RETRY,
             calls_due,
             was_full: false,
@@ -67,7 +68,7 @@ impl Size {
 
     /// It is on trial, or larger than the cloud took when it last refused calls.
     pub fn is_in_doubt(&self) -> bool {
-        self.trial.is_some() || self.accepted.is_some_and(|it| it < self.slots)
+        self.trial.is_some() || (self.accepted.as_ref()).is_some_and(|it| *it.start() < self.slots)
     }
 
     pub fn next_part_at(&self) -> Option<Uptime> {
@@ -158,13 +159,18 @@ impl Size {
         self.trial = None;
     }
 
-    /// For a size that was refused.
-    pub fn fall_back_to(&mut self, slots: u32) {
-        if self.step.is_some() && self.is_in_doubt() {
+    /// For a size that was refused. It takes the most of `slots`, and is in doubt down to the least.
+    pub fn fall_back_to(&mut self, slots: RangeInclusive<u32>) {
+        if self.step.is_some() && self.trial.is_some() {
             self.rounds_before_retry = MAX_ROUNDS_BEFORE_RETRY.min(2 * self.rounds_before_retry);
         }
-        self.set(self.slots.min(slots));
-        (self.step, self.accepted) = (Some(1), Some(self.slots));
+        self.set(self.slots.min(*slots.end()));
+        let earlier = self.accepted.take().filter(|it| it.contains(&self.slots));
+        let least = *slots
+            .start()
+            .min(earlier.as_ref().unwrap_or(&slots).start());
+        self.accepted = Some(least.clamp(1, self.slots)..=self.slots);
+        self.step = Some(1);
         let rounds = (self.slots).clamp(self.rounds_before_retry, MAX_ROUNDS_BEFORE_RETRY);
         self.calls_due = self.slots.saturating_mul(2 * rounds);
     }

@@ -193,7 +193,8 @@ impl Window {
     /// Gives up a quarter, since the quota that another node has met may be shared.
     pub fn handle_refusal_elsewhere(&mut self, limit: u32, draining_nodes: u32) {
         let size = self.size(limit, draining_nodes);
-        self.size.fall_back_to(size - size.div_ceil(4));
+        let slots = size - size.div_ceil(4);
+        self.size.fall_back_to(slots..=slots);
         self.finding = Finding::RefusingElsewhere;
     }
 
@@ -203,8 +204,9 @@ impl Window {
         refusals.show_a_quota |= self.size.is_in_doubt() && !self.refuses_by_chance;
         if refusals.show_a_quota {
             // Moves can have ended between a refusal and its poll, which makes `accepted` too low.
-            let slots = refusals.accepted().max(proven.unwrap_or_default());
-            self.size.fall_back_to(slots);
+            let (least, most) = refusals.accepted().into_inner();
+            let proven = proven.unwrap_or_default();
+            self.size.fall_back_to(least.max(proven)..=most.max(proven));
             self.finding = Finding::Refusing;
         }
         refusals.show_a_quota

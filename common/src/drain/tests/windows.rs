@@ -209,13 +209,25 @@ fn one_refusal_in_an_open_window_is_chance_and_many_or_a_repeated_one_are_a_quot
     for (events, size) in [
         (vec![REFUSED], 32),
         (vec![repeated], 31),
-        (vec![REFUSED; 12], 20),
+        (vec![REFUSED; 12], 22),
     ] {
         let mut node = Node::new();
         node.detach(EBS, 0.0, &TOGETHER);
         node.step(EBS, 4.0, &events);
         assert_eq!(node.size(EBS), size);
     }
+}
+
+#[test]
+fn lone_refusals_correct_the_count_of_a_burst_and_go_no_further() {
+    let mut node = Node::new();
+    node.detach(EBS, 0.0, &TOGETHER);
+    node.step(EBS, 4.0, &[REFUSED; 12]);
+    let sizes = [10.0, 20.0, 30.0].map(|seconds| {
+        node.step(EBS, seconds, &[REFUSED]);
+        node.size(EBS)
+    });
+    assert_eq!(sizes, [21, 20, 20]);
 }
 
 #[test]
