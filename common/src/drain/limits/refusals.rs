@@ -12,7 +12,6 @@ const MAX_WAIT_FOR_RETRY: Duration = Duration::from_secs(10);
 pub const BURST: Duration = Duration::from_millis(800);
 /// A retry that is refused shows within this, and belongs to the same run.
 const RETRY_SHOWS: Duration = Duration::from_secs(1);
-const MAX_MISCOUNT: u32 = 2;
 
 /// A run of refusals. It ends when no call waits for its retry.
 #[derive(Clone, Copy, Default)]
@@ -57,11 +56,11 @@ impl Refusals {
             is_repeated || (self.most_refused > 1 && 4 * self.most_refused >= self.most_moves);
     }
 
-    /// How many moves the cloud has taken meanwhile. Of many refused calls, some were refused only
-    /// after others had been retried, so it may be a little more than the rest.
+    /// How many moves the cloud has taken meanwhile. In a burst, one more may have been between
+    /// its detach and its attach.
     pub fn accepted(&self) -> RangeInclusive<u32> {
-        let rest = self.most_moves.saturating_sub(self.most_refused);
-        rest.max(1)..=(rest + (self.most_refused / 3).min(MAX_MISCOUNT)).max(1)
+        let rest = self.most_moves.saturating_sub(self.most_refused).max(1);
+        (rest - u32::from(self.most_refused > 1)).max(1)..=rest
     }
 
     /// How long no move may start, so that a refused call goes first.

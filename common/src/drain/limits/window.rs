@@ -200,10 +200,16 @@ impl Window {
 
     fn handle_refusal(&mut self, is_repeated: bool, around: Surroundings) -> bool {
         let (refusals, proven) = (&mut self.refusals, self.size.proven());
-        refusals.handle_refusal(around.load, is_repeated, around.now);
+        // Moves can have ended between a refusal and its poll. With a backlog, a settled
+        // window was full.
+        let mut load = around.load;
+        if around.backlog > 0 && self.size.step().is_some() && load.moves < self.size.slots() {
+            load.volumes += self.size.slots() - load.moves;
+            load.moves = self.size.slots();
+        }
+        refusals.handle_refusal(load, is_repeated, around.now);
         refusals.show_a_quota |= self.size.is_in_doubt() && !self.refuses_by_chance;
         if refusals.show_a_quota {
-            // Moves can have ended between a refusal and its poll, which makes `accepted` too low.
             let (least, most) = refusals.accepted().into_inner();
             let proven = proven.unwrap_or_default();
             self.size.fall_back_to(least.max(proven)..=most.max(proven));

@@ -209,7 +209,7 @@ fn one_refusal_in_an_open_window_is_chance_and_many_or_a_repeated_one_are_a_quot
     for (events, size) in [
         (vec![REFUSED], 32),
         (vec![repeated], 31),
-        (vec![REFUSED; 12], 22),
+        (vec![REFUSED; 12], 20),
     ] {
         let mut node = Node::new();
         node.detach(EBS, 0.0, &TOGETHER);
@@ -219,7 +219,7 @@ fn one_refusal_in_an_open_window_is_chance_and_many_or_a_repeated_one_are_a_quot
 }
 
 #[test]
-fn lone_refusals_correct_the_count_of_a_burst_and_go_no_further() {
+fn a_lone_refusal_corrects_the_count_of_a_burst_and_the_next_is_chance() {
     let mut node = Node::new();
     node.detach(EBS, 0.0, &TOGETHER);
     node.step(EBS, 4.0, &[REFUSED; 12]);
@@ -227,7 +227,19 @@ fn lone_refusals_correct_the_count_of_a_burst_and_go_no_further() {
         node.step(EBS, seconds, &[REFUSED]);
         node.size(EBS)
     });
-    assert_eq!(sizes, [21, 20, 20]);
+    assert_eq!(sizes, [19, 19, 19]);
+}
+
+#[test]
+fn moves_that_ended_before_a_refusal_was_seen_cost_no_slot() {
+    let mut node = Node::new();
+    node.admission.backlog = 100;
+    node.detach(EBS, 0.0, &TOGETHER);
+    node.step(EBS, 4.0, &[REFUSED; 11]);
+    node.context.begin_step(at(10.0));
+    let (feedback, load) = (vec![(EBS.into(), REFUSED)], node.load(EBS, 18));
+    (node.admission).handle_feedback(&mut node.context, &feedback, &load);
+    assert_eq!(node.size(EBS), 20);
 }
 
 #[test]
