@@ -9,7 +9,7 @@ use super::load::{CloudFeedback, Load, Traffic};
 use super::refusals::BURST;
 use super::room::Room;
 use super::window::Window;
-use super::windows::Windows;
+use super::windows::{Windows, node_limit};
 use crate::config::DrainConfig;
 use crate::drain::api::{DriverSlots, LeaseKind, Slots};
 use crate::drain::calls::Context;
@@ -26,8 +26,6 @@ const PEER_JITTER: Duration = Duration::from_secs(1);
 pub struct Admission {
     windows: Windows,
     leases: Leases,
-    /// Volume moves that have yet to start.
-    pub backlog: u32,
     /// The slots before a burst of refusals, and when to say what it has left.
     narrowing: Option<(u32, Uptime)>,
     /// Slots of moves that were lost with the journal, and when those must have ended. `None`
@@ -41,7 +39,6 @@ impl Admission {
         Self {
             windows: window.into(),
             leases: Leases::resumed(),
-            backlog: 0,
             narrowing: None,
             forgotten: forgotten_slots.map(|slots| (slots, until)),
         }
@@ -90,9 +87,7 @@ impl Admission {
         let nodes = self.draining_nodes(context);
         let ledger = &self.leases.ledger;
         (self.windows).handle_times_elsewhere(|it| ledger.times_elsewhere(it, &context.node));
-        let is_full = self
-            .windows
-            .handle_feedback(context, nodes, self.backlog, load, feedback);
+        let is_full = self.windows.handle_feedback(context, nodes, load, feedback);
         let Some((allowed, record)) = before else {
             return false;
         };
@@ -122,7 +117,6 @@ impl Admission {
     /// Forgets what the cloud has said.
     pub fn reset_windows(&mut self) {
         self.windows = Windows::default();
-        self.backlog = 0;
         self.leases.times.clear();
     }
 
@@ -249,8 +243,4 @@ impl Admission {
     pub fn other_holders(&self, context: &Context, kind: LeaseKind) -> Vec<String> {
         self.leases.ledger.other_holders(kind, &context.node)
     }
-}
-
-fn node_limit(context: &Context) -> u32 {
-    context.config.parallel_eviction_limit.get()
 }

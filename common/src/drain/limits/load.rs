@@ -8,6 +8,8 @@ use crate::time::Uptime;
 #[derive(Clone, Default)]
 pub struct Load<'a> {
     pub moves: u32,
+    /// Moves that wait for room.
+    pub backlog: u32,
     /// A move with volumes of two drivers counts for both.
     pub drivers: Vec<(&'a str, DriverLoad)>,
 }

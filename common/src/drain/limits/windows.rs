@@ -94,7 +94,6 @@ impl Windows {
         &mut self,
         context: &Context,
         draining_nodes: u32,
-        backlog: u32,
         load: &Load<'_>,
         feedback: &[(String, CloudEvent)],
     ) -> bool {
@@ -103,9 +102,9 @@ impl Windows {
         for (driver, window) in &mut self.by_driver {
             let around = Surroundings {
                 now: context.now(),
-                limit: context.config.parallel_eviction_limit.get(),
+                limit: node_limit(context),
                 draining_nodes,
-                backlog,
+                backlog: load.backlog,
                 driver_queues: DRIVERS_THAT_QUEUE.contains(&driver.as_str()),
                 load: load.of(driver),
             };
@@ -126,10 +125,7 @@ impl Windows {
     ) {
         for window in self.by_driver.values_mut().chain([&mut self.first]) {
             window.pause_for(context.now(), pause);
-            window.handle_refusal_elsewhere(
-                context.config.parallel_eviction_limit.get(),
-                draining_nodes,
-            );
+            window.handle_refusal_elsewhere(node_limit(context), draining_nodes);
         }
     }
 
@@ -174,6 +170,10 @@ impl Windows {
         };
         self.iter().map(explain).collect()
     }
+}
+
+pub fn node_limit(context: &Context) -> u32 {
+    context.config.parallel_eviction_limit.get()
 }
 
 fn reason(window: &Window) -> String {

@@ -381,6 +381,7 @@ impl DrainRun {
             moves,
             admission,
             journal,
+            backlog,
             ..
         } = workload
         else {
@@ -392,7 +393,7 @@ impl DrainRun {
             .queue
             .admit(context, &self.plan, inventory, moves, has_turn, room);
         self.demand = admitted.demand;
-        admission.backlog = admitted.backlog;
+        *backlog = admitted.backlog;
         for (wave, pods) in admitted.groups {
             let leaving = |pod| LeavingPod {
                 may_be_counted: self.continues_a_count,

@@ -4,7 +4,7 @@ use super::journal_writer::JournalWriter;
 use crate::drain::api::Slots;
 use crate::drain::calls::Context;
 use crate::drain::journal::{Journal, RunRecord};
-use crate::drain::limits::{Admission, CloudFeedback};
+use crate::drain::limits::{Admission, CloudFeedback, Load};
 use crate::drain::moves::{Gauge, Moves, Permission, Permit, Refusal, Replacements};
 use crate::drain::plan::Inventory;
 use crate::drain::protocol::{Action, PodChange};
@@ -21,6 +21,8 @@ pub struct Workload {
     pub replacements: Replacements,
     pub admission: Admission,
     pub journal: JournalWriter,
+    /// Moves that found no room in the latest step.
+    pub backlog: u32,
     /// When to stop following the moves of a request that has ended.
     abandon_at: Option<Uptime>,
 }
@@ -103,7 +105,11 @@ impl Workload {
         let replacements = &mut self.replacements;
         let changes = (self.moves).advance(context, inventory, replacements, permit, &mut gauge);
         self.replacements.advance(context);
-        let (feedback, load) = (gauge.feedback, self.moves.load(context.now()));
+        let feedback = gauge.feedback;
+        let load = Load {
+            backlog: self.backlog,
+            ..self.moves.load(context.now())
+        };
         let has_learned = self.admission.handle_feedback(context, &feedback, &load);
         if has_learned || changes.ended > 0 || !changes.withdrawn.is_empty() {
             self.journal.touch();
@@ -128,6 +134,7 @@ impl Workload {
             self.journal.touch();
         }
         self.abandon_at = None;
+        self.backlog = 0;
         self.admission.reset_windows();
     }
 

@@ -17,9 +17,10 @@ use crate::drain::limits::{Load, Windows};
 use crate::drain::plan::Inventory;
 use crate::drain::protocol::Notice;
 use crate::drain::wave::Wave;
-use crate::k8s::Uid;
+use crate::k8s::{Uid, Volume};
 use crate::time::Uptime;
 
+/// An error is seen a poll late, so a retry that seems this near may have been made.
 const SEEN_LATE: Duration = Duration::from_millis(400);
 
 /// Pods that go together, and their volumes.
@@ -123,9 +124,18 @@ impl Move {
             || self.transfers().iter().any(Transfer::is_stuck)
     }
 
+    /// A volume that pods share comes once.
+    fn volumes(&self) -> impl Iterator<Item = &Volume> {
+        let uses = || self.pods().flat_map(|pod| &pod.volumes).map(|(_, it)| it);
+        uses().enumerate().filter_map(move |(index, volume)| {
+            let mut earlier = uses().take(index);
+            (earlier.all(|it| it.identity() != volume.identity())).then_some(volume)
+        })
+    }
+
+    /// The driver of each volume.
     fn drivers(&self) -> impl Iterator<Item = &str> {
-        let volumes = self.pods().flat_map(|pod| &pod.volumes);
-        volumes.map(|(_, volume)| volume.driver.as_str())
+        self.volumes().map(|volume| volume.driver.as_str())
     }
 
     /// Adds this move to the load of each of its drivers.
@@ -143,7 +153,6 @@ impl Move {
             }
             let retries = transfers.iter().filter(|it| it.driver() == driver);
             let retry_at = retries.filter_map(|it| it.retry_at(now)).min();
-            // The error was seen a poll late, so a retry that seems near may have been made.
             let is_refused = retry_at.is_some_and(|at| at.since(now) > SEEN_LATE);
             load.moves += 1;
             load.stuck += u32::from(is_stuck);
@@ -320,7 +329,7 @@ impl Moves {
     pub fn load(&self, now: Uptime) -> Load<'_> {
         let mut load = Load {
             moves: self.slots(),
-            drivers: Vec::new(),
+            ..Load::default()
         };
         self.iter().for_each(|it| it.add_to(&mut load, now));
         load

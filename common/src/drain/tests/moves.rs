@@ -351,3 +351,15 @@ fn an_attach_that_the_cloud_is_working_on_keeps_its_slot_and_its_room_past_the_d
     rig.run_until(400.0);
     assert_eq!((rig.moves.slots(), rig.stuck()), (1, 1));
 }
+
+#[test]
+fn a_volume_that_pods_share_counts_once_in_the_load() {
+    let pod = with_disk("StatefulSet", "db-0");
+    let mut rig = Rig::new(&[&pod]);
+    let leaving = || LeavingPod::new(&pod, &rig.inventory, None);
+    let pods = vec![leaving(), leaving()];
+    rig.moves = Moves::default();
+    rig.moves.push(Move::new(Wave::of(&pod), pods, 1, at(0.0)));
+    let load = rig.moves.load(at(0.0)).of(&disk().driver);
+    assert_eq!((load.moves, load.volumes), (1, 1));
+}

@@ -16,6 +16,7 @@ const UNKNOWN: &str = "disk.example.com";
 struct Node {
     context: Context,
     admission: Admission,
+    backlog: u32,
     stuck: u32,
     unschedulable: u32,
 }
@@ -25,6 +26,7 @@ impl Node {
         Self {
             context: Context::new("here", DrainConfig::default(), 1),
             admission: Admission::default(),
+            backlog: 0,
             stuck: 0,
             unschedulable: 0,
         }
@@ -51,7 +53,8 @@ impl Node {
         let it = load.entry(driver);
         (it.moves, it.volumes) = (moves, moves);
         (it.stuck, it.unschedulable) = (self.stuck, self.unschedulable);
-        Load { moves, ..load }
+        (load.moves, load.backlog) = (moves, self.backlog);
+        load
     }
 
     fn step(&mut self, driver: &str, seconds: f64, events: &[CloudEvent]) {
@@ -141,7 +144,7 @@ fn calls_that_did_not_overlap_open_nothing_at_once() {
 fn a_long_drain_widens_its_probe_in_parts_and_a_queue_narrows_it_again() {
     for (backlog, sizes) in [(60, [4; 5]), (250, [4, 5, 6, 7, 8])] {
         let mut node = Node::new();
-        node.admission.backlog = backlog;
+        node.backlog = backlog;
         assert_eq!(node.sizes_from(UNKNOWN, 0.0), sizes);
         node.detach(UNKNOWN, 1.5, &IN_TURN.map(|it| it + 1.5));
         assert_eq!(node.sizes_from(UNKNOWN, 6.0), [4; 5]);
@@ -233,7 +236,7 @@ fn a_lone_refusal_corrects_the_count_of_a_burst_and_the_next_is_chance() {
 #[test]
 fn moves_that_ended_before_a_refusal_was_seen_cost_no_slot() {
     let mut node = Node::new();
-    node.admission.backlog = 100;
+    node.backlog = 100;
     node.detach(EBS, 0.0, &TOGETHER);
     node.step(EBS, 4.0, &[REFUSED; 11]);
     node.context.begin_step(at(10.0));
