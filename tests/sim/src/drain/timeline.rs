@@ -52,6 +52,8 @@ pub enum ClusterStep {
     CloudWakes,
     /// The attach/detach controller finds the error of this VolumeAttachment's detach.
     DetachFails(Place),
+    /// It finds that this VolumeAttachment is gone.
+    DetachEnds(Place),
 }
 
 #[derive(Debug)]

@@ -112,6 +112,7 @@ impl<'a> Cluster<'a> {
             ClusterStep::NodeStatus(node) => self.update_node_status(node, time),
             ClusterStep::AttacherSees(place) => return self.volumes.tell_attacher(place, time),
             ClusterStep::DetachFails(place) => self.volumes.mark_uncertain(place),
+            ClusterStep::DetachEnds(place) => self.volumes.mark_detached(place),
             ClusterStep::CloudWakes => {
                 if !self.volumes.run_cloud(self.scenario, time) {
                     return;

@@ -12,8 +12,11 @@ use crate::drain::coverage::Occurrence;
 use crate::drain::scenario::{Fault, Quirk, Scenario, Storage, THROTTLED};
 use crate::drain::timeline::{ClusterStep, Happening, Place, Timeline, whole_seconds};
 
-/// How often the attach/detach controller looks at a VolumeAttachment that it waits for.
+/// How often the attach/detach controller first looks at a VolumeAttachment that it waits for.
 const CONTROLLER_POLL: Duration = Duration::from_millis(500);
+const MAX_CONTROLLER_POLL: Duration = Duration::from_secs(7);
+/// It acts on what it found in its next pass.
+const CONTROLLER_PASS: Duration = Duration::from_millis(100);
 
 pub struct Disk {
     pub volume: Volume,
@@ -55,6 +58,8 @@ pub struct Volumes {
     pub timed_out_calls: u32,
     /// The `volumesInUse` of all Nodes. `None` if the kubelets report each change at once.
     in_use: Option<BTreeSet<Place>>,
+    /// These are gone, and the controller has yet to see it.
+    detached_unseen: BTreeSet<Place>,
     cloud: Cloud<usize>,
     /// The earliest [`ClusterStep::CloudWakes`] on the timeline.
     wake: Option<Uptime>,
@@ -78,6 +83,7 @@ impl Volumes {
             refused_calls: 0,
             timed_out_calls: 0,
             in_use: scenario.kubelet_delays.then(BTreeSet::new),
+            detached_unseen: BTreeSet::new(),
             cloud: Cloud::new(scenario.cloud.clone(), time.rng.u64(..)),
             wake: None,
         }
@@ -147,7 +153,11 @@ impl Volumes {
         }
         for &((volume, node), _) in users.iter().filter(|(_, terminating)| !terminating) {
             let multi_attach = self.disks[volume].volume.multi_attach;
-            let existing = self.attachments.range((volume, 0)..(volume + 1, 0));
+            let places = (volume, 0)..(volume + 1, 0);
+            if !multi_attach && self.detached_unseen.range(places.clone()).next().is_some() {
+                continue;
+            }
+            let existing = self.attachments.range(places);
             if !existing
                 .clone()
                 .any(|(place, it)| place.1 == node || !(multi_attach || it.uncertain))
@@ -165,6 +175,10 @@ impl Volumes {
         if let Some(attachment) = self.attachments.get_mut(&place) {
             attachment.uncertain = attachment.deleted;
         }
+    }
+
+    pub fn mark_detached(&mut self, place: Place) {
+        self.detached_unseen.remove(&place);
     }
 
     fn ask_for(&mut self, operation: Operation, place: Place, time: &mut Timeline) {
@@ -258,6 +272,10 @@ impl Volumes {
             attachment.error.take_if(|_| is_wanted);
             if operation == Operation::Detach {
                 self.attachments.remove(&place);
+                self.detached_unseen.insert(place);
+                let waited = time.now.since(progress.asked.unwrap_or(time.now));
+                let seen = Happening::Cluster(ClusterStep::DetachEnds(place));
+                time.after(until_next_poll(waited), seen);
             }
             return;
         };
@@ -279,4 +297,14 @@ impl Volumes {
             });
         }
     }
+}
+
+/// Each gap between the controller's polls is 5 % longer than the one before.
+fn until_next_poll(waited: Duration) -> Duration {
+    let (mut at, mut gap) = (CONTROLLER_POLL, CONTROLLER_POLL);
+    while at < waited {
+        gap = (gap * 21 / 20).min(MAX_CONTROLLER_POLL);
+        at += gap;
+    }
+    at - waited + CONTROLLER_PASS
 }

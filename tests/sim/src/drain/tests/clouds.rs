@@ -1,7 +1,7 @@
 //! Holdfast's defaults on the five clouds, in simulated time.
 
 use crate::cloud::Preset;
-use crate::drain::measure::{Case, Comparison, Trial, targets};
+use crate::drain::measure::{Bound, Case, Comparison, Trial, targets};
 use crate::secs;
 
 fn target(name: &str) -> Trial {
@@ -30,6 +30,7 @@ fn four_fixed_slots_miss_on_a_cloud_with_room() {
 fn nodes_at_the_back_of_a_shared_queue_do_not_take_it_for_room() {
     let mut trial = target("crowded,nodes=5");
     trial.case.pods = 8;
+    trial.bounds.push(Bound::Downtime(0.37));
     let row = Comparison::of(trial, 0..3).unwrap();
     assert_eq!(row.misses(), [], "{row}");
 }
