@@ -36,6 +36,11 @@ pub struct DriverLoad {
 }
 
 impl DriverLoad {
+    /// The moves that use the cloud, or are about to.
+    pub fn active(&self) -> u32 {
+        self.moves.saturating_sub(self.stuck + self.stopping)
+    }
+
     pub fn volumes_per_move(&self) -> f64 {
         f64::from(self.volumes.max(1)) / f64::from(self.moves.max(1))
     }

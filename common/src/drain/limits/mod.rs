@@ -13,6 +13,8 @@ mod windows;
 
 pub use self::admission::Admission;
 pub use self::leases::Wanted;
+#[cfg(test)]
+pub use self::load::DriverLoad;
 pub use self::load::{CloudEvent, CloudFeedback, Load, Operation, TimedCall, Traffic};
 pub use self::room::Room;
 pub use self::windows::Windows;

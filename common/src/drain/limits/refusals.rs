@@ -1,5 +1,6 @@
 //! Tells a cloud that is full from one that refuses a call now and then.
 
+use std::mem;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -12,6 +13,10 @@ const MAX_WAIT_FOR_RETRY: Duration = Duration::from_secs(10);
 pub const BURST: Duration = Duration::from_millis(800);
 /// A retry that is refused shows within this, and belongs to the same run.
 const RETRY_SHOWS: Duration = Duration::from_secs(1);
+/// So many calls can be refused together by chance.
+const MOST_BY_CHANCE: u32 = 2;
+/// About one move in this many has no call under way: Kubernetes notices a detach late.
+const BETWEEN_CALLS: u32 = 10;
 
 /// A run of refusals. It ends when no call waits for its retry.
 #[derive(Clone, Copy, Default)]
@@ -23,44 +28,70 @@ pub struct Refusals {
     burst: Option<(Uptime, u32)>,
     /// The refusals are no chance.
     pub show_a_quota: bool,
+    /// More moves were in flight than the window had been narrowed to, which explains them.
+    pub are_explained: bool,
+    /// The window has been full with no call waiting, so a further refusal begins a new run.
+    has_refilled: bool,
     retry_at: Option<Uptime>,
     ends: Uptime,
 }
 
 impl Refusals {
     /// Returns true if a run has ended that showed no quota.
-    pub fn handle_load(&mut self, load: DriverLoad, now: Uptime) -> bool {
+    pub fn handle_load(&mut self, load: DriverLoad, slots: u32, now: Uptime) -> bool {
         if let Some(at) = load.retry_at {
             self.ends = self.ends.max(at + RETRY_SHOWS);
         }
         let has_ended = self.ends <= now;
-        let was_chance = has_ended && self.burst.is_some() && !self.show_a_quota;
+        let has_cause = self.show_a_quota || self.are_explained;
+        let was_chance = has_ended && self.burst.is_some() && !has_cause;
         if has_ended {
             *self = Self::default();
         }
         self.retry_at = load.retry_at;
+        self.has_refilled |= load.retry_at.is_none() && load.active() == slots;
         was_chance
     }
 
-    /// A quota shows if a call is refused twice, or a quarter of them once.
-    pub fn handle_refusal(&mut self, load: DriverLoad, is_repeated: bool, now: Uptime) {
+    /// A quota shows if a call is refused twice, or several and a quarter of them once. Moves can have ended
+    /// between a refusal and its poll, so the caller says how many it knows were `in_flight`.
+    pub fn handle_refusal(
+        &mut self,
+        load: DriverLoad,
+        in_flight: u32,
+        is_repeated: bool,
+        now: Uptime,
+    ) {
+        if mem::take(&mut self.has_refilled) && !is_repeated {
+            *self = Self {
+                retry_at: self.retry_at,
+                ends: self.ends,
+                ..Self::default()
+            };
+        }
         let burst = self.burst.filter(|(began, _)| now < *began + BURST);
         let (began, calls) = burst.unwrap_or((now, 0));
         let calls = (calls + u32::from(!is_repeated)).max(1);
         self.burst = Some((began, calls));
         let refused = (f64::from(calls) / load.volumes_per_move()).ceil() as u32;
-        let moves = load.moves.saturating_sub(load.stuck + load.stopping);
+        let moves = (load.moves.max(in_flight)).saturating_sub(load.stuck + load.stopping);
         self.most_moves = self.most_moves.max(moves);
         self.most_refused = self.most_refused.max(load.refused).max(refused);
-        self.show_a_quota |=
-            is_repeated || (self.most_refused > 1 && 4 * self.most_refused >= self.most_moves);
+        let are_many =
+            self.most_refused > MOST_BY_CHANCE && 4 * self.most_refused >= self.most_moves;
+        self.show_a_quota |= is_repeated || are_many;
     }
 
-    /// How many moves the cloud has taken meanwhile. In a burst, one more may have been between
-    /// its detach and its attach.
-    pub fn accepted(&self) -> RangeInclusive<u32> {
+    /// How many moves the cloud has taken meanwhile. Some may have been between their calls.
+    /// A lone refusal that corrects an earlier count adds no doubt, or chance would take slot after slot.
+    pub fn accepted(&self, was_counted: bool) -> RangeInclusive<u32> {
         let rest = self.most_moves.saturating_sub(self.most_refused).max(1);
-        (rest - u32::from(self.most_refused > 1)).max(1)..=rest
+        let between_calls = match self.most_refused {
+            2.. => (rest / BETWEEN_CALLS).max(1),
+            _ if was_counted => 0,
+            _ => rest / BETWEEN_CALLS,
+        };
+        (rest - between_calls).max(1)..=rest
     }
 
     /// How long no move may start, so that a refused call goes first.

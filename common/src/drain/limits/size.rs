@@ -22,6 +22,7 @@ const MAX_ROUNDS_BEFORE_RETRY: u32 = 16;
 struct Trial {
     from: u32,
     to: u32,
+    least_part: u32,
     next_part_at: Uptime,
 }
 
@@ -84,7 +85,7 @@ impl Size {
     pub fn advance(&mut self, now: Uptime, is_blind: bool) {
         let is_due = self.next_part_at().is_some_and(|at| at <= now);
         if let Some(trial) = self.trial.as_mut().filter(|_| is_due) {
-            let part = (self.slots / PARTS).max(1);
+            let part = (self.slots / PARTS).max(trial.least_part);
             trial.next_part_at = now + BETWEEN_PARTS;
             if !is_blind {
                 self.slots = trial.to.min(self.slots.saturating_add(part));
@@ -127,6 +128,7 @@ impl Size {
         self.trial = Some(Trial {
             from,
             to,
+            least_part: 1,
             // Few calls end together, and a refused one finds room at its retry only if that comes
             // after their ends. Of many, one is always about to end.
             next_part_at: if from > PARTS {
@@ -147,6 +149,7 @@ impl Size {
             self.trial = Some(Trial {
                 from: self.slots,
                 to,
+                least_part: to / PARTS,
                 next_part_at: now + BETWEEN_PARTS,
             });
         }

@@ -104,6 +104,11 @@ impl Timing {
         times.map_or(0.0, |(typical, base)| ratio(typical, base))
     }
 
+    pub fn latest_slowdown(&self) -> f64 {
+        let times = self.calls.back().map(TimedCall::time).zip(self.base());
+        times.map_or(0.0, |(latest, base)| ratio(latest, base))
+    }
+
     /// Calls ended per second, in the time that one was under way.
     pub fn rate(&self) -> f64 {
         let mut calls: Vec<_> = self.calls.iter().collect();

@@ -16,7 +16,7 @@ use crate::time::{Span, Uptime};
 
 pub const PROBE: u32 = 4;
 /// A long drain can afford a larger probe: one in this many of its moves.
-const PROBE_SHARE: u32 = 16;
+const PROBE_SHARE: u32 = 10;
 
 // Each of these is a call's time over the time without a queue.
 /// Up to here there is no queue.
@@ -130,6 +130,10 @@ impl Window {
         // While the watch lags, growth may have been refused unseen.
         let proven = self.size.proven().filter(|_| load.unseen > 0);
         let size = self.size(limit.min(proven.unwrap_or(limit)), draining_nodes);
+        // A probe is not refilled: its other calls may be far back in a shared queue.
+        let is_shared_probe = self.finding == Finding::Probing && draining_nodes > 1;
+        let timed = self.detaches.count() as u32 * u32::from(is_shared_probe);
+        let size = size.saturating_sub(timed).max(1);
         // A stuck move must not hold a narrow window shut for good. But where nothing arrives,
         // each further move only takes another pod down.
         let stuck = load.stuck.min(PROBE + self.arrivals);
@@ -160,7 +164,7 @@ impl Window {
         if around.load.moves >= self.size(u32::MAX, around.draining_nodes) {
             self.size.handle_full();
         }
-        if self.refusals.handle_load(around.load, around.now) {
+        if (self.refusals).handle_load(around.load, self.size.slots(), around.now) {
             self.refuses_by_chance = true;
             self.size.hasten();
         }
@@ -200,17 +204,13 @@ impl Window {
 
     fn handle_refusal(&mut self, is_repeated: bool, around: Surroundings) -> bool {
         let (refusals, proven) = (&mut self.refusals, self.size.proven());
-        // Moves can have ended between a refusal and its poll. With a backlog, a settled
-        // window was full.
-        let mut load = around.load;
-        if around.backlog > 0 && self.size.step().is_some() && load.moves < self.size.slots() {
-            load.volumes += self.size.slots() - load.moves;
-            load.moves = self.size.slots();
-        }
-        refusals.handle_refusal(load, is_repeated, around.now);
+        let (load, slots) = (around.load, self.size.slots());
+        let in_flight = if around.backlog > 0 { slots } else { 0 };
+        refusals.handle_refusal(load, in_flight, is_repeated, around.now);
+        refusals.are_explained |= load.active() > slots;
         refusals.show_a_quota |= self.size.is_in_doubt() && !self.refuses_by_chance;
         if refusals.show_a_quota {
-            let (least, most) = refusals.accepted().into_inner();
+            let (least, most) = refusals.accepted(self.size.step().is_some()).into_inner();
             let proven = proven.unwrap_or_default();
             self.size.fall_back_to(least.max(proven)..=most.max(proven));
             self.finding = Finding::Refusing;
@@ -327,11 +327,14 @@ impl Window {
 
     fn follow_queue(&mut self, around: Surroundings) {
         let (slowdown, needed) = (self.slowdown(), self.moves_to_keep_busy(around));
-        let least = match slowdown > DEEP {
+        // In a shared queue few of the calls are this node's, so their median lags.
+        let latest = self.timing(self.bottleneck()).latest_slowdown();
+        let is_deep = slowdown > DEEP || (around.draining_nodes > 1 && latest > DEEP);
+        let least = match is_deep {
             true => needed,
             false => needed.max(probe(around.draining_nodes)),
         };
-        if slowdown > QUEUED && least < self.size.slots() {
+        if (is_deep || slowdown > QUEUED) && least < self.size.slots() {
             self.size.set(least);
         } else {
             self.grow_towards(needed, around);

@@ -6,7 +6,9 @@ use super::rig::*;
 use crate::config::DrainConfig;
 use crate::drain::calls::Context;
 use crate::drain::journal::{Finding, WindowRecord};
-use crate::drain::limits::{Admission, CloudEvent, Load, Operation, TimedCall, Traffic};
+use crate::drain::limits::{
+    Admission, CloudEvent, DriverLoad, Load, Operation, TimedCall, Traffic,
+};
 use crate::time::Uptime;
 
 const EBS: &str = "ebs.csi.aws.com";
@@ -58,8 +60,19 @@ impl Node {
     }
 
     fn step(&mut self, driver: &str, seconds: f64, events: &[CloudEvent]) {
+        self.step_with(driver, seconds, events, |_| ());
+    }
+
+    fn step_with(
+        &mut self,
+        driver: &str,
+        seconds: f64,
+        events: &[CloudEvent],
+        change: impl FnOnce(&mut DriverLoad),
+    ) {
         self.context.begin_step(at(seconds));
-        let load = self.load(driver, self.size(driver));
+        let mut load = self.load(driver, self.size(driver));
+        change(load.entry(driver));
         let feedback = events.iter().map(|it| (driver.into(), *it)).collect();
         (self.admission).handle_feedback(&mut self.context, &feedback, &load);
     }
@@ -142,7 +155,7 @@ fn calls_that_did_not_overlap_open_nothing_at_once() {
 
 #[test]
 fn a_long_drain_widens_its_probe_in_parts_and_a_queue_narrows_it_again() {
-    for (backlog, sizes) in [(60, [4; 5]), (250, [4, 5, 6, 7, 8])] {
+    for (backlog, sizes) in [(40, [4; 5]), (160, [4, 8, 12, 16, 16])] {
         let mut node = Node::new();
         node.backlog = backlog;
         assert_eq!(node.sizes_from(UNKNOWN, 0.0), sizes);
@@ -222,7 +235,7 @@ fn one_refusal_in_an_open_window_is_chance_and_many_or_a_repeated_one_are_a_quot
 }
 
 #[test]
-fn a_lone_refusal_corrects_the_count_of_a_burst_and_the_next_is_chance() {
+fn lone_refusals_correct_the_count_of_a_burst_by_a_tenth_and_the_next_is_chance() {
     let mut node = Node::new();
     node.detach(EBS, 0.0, &TOGETHER);
     node.step(EBS, 4.0, &[REFUSED; 12]);
@@ -230,7 +243,7 @@ fn a_lone_refusal_corrects_the_count_of_a_burst_and_the_next_is_chance() {
         node.step(EBS, seconds, &[REFUSED]);
         node.size(EBS)
     });
-    assert_eq!(sizes, [19, 19, 19]);
+    assert_eq!(sizes, [19, 18, 18]);
 }
 
 #[test]
@@ -239,9 +252,9 @@ fn moves_that_ended_before_a_refusal_was_seen_cost_no_slot() {
     node.backlog = 100;
     node.detach(EBS, 0.0, &TOGETHER);
     node.step(EBS, 4.0, &[REFUSED; 11]);
-    node.context.begin_step(at(10.0));
-    let (feedback, load) = (vec![(EBS.into(), REFUSED)], node.load(EBS, 18));
-    (node.admission).handle_feedback(&mut node.context, &feedback, &load);
+    node.step_with(EBS, 10.0, &[REFUSED], |it| {
+        (it.moves, it.volumes) = (18, 18)
+    });
     assert_eq!(node.size(EBS), 20);
 }
 
@@ -275,9 +288,9 @@ fn a_dead_cloud_takes_down_two_probes_of_pods_and_a_living_one_goes_on() {
 fn a_restart_keeps_each_drivers_finding_and_the_first_release_gets_the_narrowest_window() {
     let mut node = Node::new();
     node.detach(EBS, 0.0, &TOGETHER);
-    node.step(UNKNOWN, 4.0, &[REFUSED; 2]);
+    node.step(UNKNOWN, 4.0, &[REFUSED; 3]);
     let record = node.admission.record();
-    assert_eq!((record.size, record.refused_at), (2, Some(3)));
+    assert_eq!((record.size, record.refused_at), (1, Some(2)));
     let text = serde_json::to_string(&record).unwrap();
     let resumed = Node::resumed(serde_json::from_str(&text).unwrap());
     assert_eq!(
@@ -293,4 +306,34 @@ fn a_window_that_the_first_release_narrowed_stays_narrow_for_every_driver() {
     let mut node = Node::resumed(record);
     node.detach(EBS, 0.0, &TOGETHER);
     assert_eq!((node.size(EBS), node.size(UNKNOWN)), (2, 2));
+}
+
+#[test]
+fn refusals_that_never_stop_are_counted_anew_once_the_window_has_refilled() {
+    let mut node = Node::new();
+    node.detach(EBS, 0.0, &TOGETHER);
+    node.step(EBS, 4.0, &[REFUSED; 9]);
+    let sizes = [5.0, 6.5, 8.0].map(|seconds| {
+        node.step_with(EBS, seconds - 0.4, &[], |it| {
+            it.retry_at = Some(at(seconds))
+        });
+        node.step(EBS, seconds + 0.1, &[]);
+        node.step(EBS, seconds + 0.5, &[REFUSED]);
+        node.size(EBS)
+    });
+    assert_eq!(sizes, [22, 21, 21]);
+}
+
+#[test]
+fn a_refusal_among_more_moves_than_the_window_allows_does_not_hasten_growth() {
+    for (moves, size) in [(5, 4), (4, 5)] {
+        let mut node = Node::new();
+        node.detach(UNKNOWN, 0.0, &TOGETHER);
+        node.sizes_from(UNKNOWN, 3.4);
+        node.step(UNKNOWN, 6.0, &[REFUSED; 3]);
+        node.step(UNKNOWN, 8.0, &[REFUSED]);
+        node.step_with(UNKNOWN, 10.0, &[REFUSED], |it| it.moves = moves);
+        node.detach(UNKNOWN, 12.0, &[15.0; 12]);
+        assert_eq!(node.sizes_from(UNKNOWN, 15.0), [size; 5]);
+    }
 }
