@@ -98,6 +98,7 @@ pub enum CloudEvent {
     Timed(TimedCall),
     /// For lack of room.
     Refused {
+        operation: Operation,
         is_repeated: bool,
     },
     /// For another reason, which may be a limit in words that Holdfast does not know.

@@ -4,7 +4,7 @@ use std::mem;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::load::DriverLoad;
+use super::load::{DriverLoad, Operation};
 use crate::time::Uptime;
 
 /// No move starts this long before a refused call's retry. A longer back-off must not stop the drain.
@@ -17,6 +17,36 @@ const RETRY_SHOWS: Duration = Duration::from_secs(1);
 const MOST_BY_CHANCE: u32 = 2;
 /// About one move in this many has no call under way: Kubernetes notices a detach late.
 const BETWEEN_CALLS: u32 = 10;
+/// Kubernetes sees a failed detach 0.5 s after it asked, and polling can have shown it late.
+const EARLY_ATTACH: Duration = Duration::from_millis(300);
+/// It and the retries of what it has pushed out are usually over by then.
+const EARLY_ATTACH_LASTS: Duration = Duration::from_secs(10);
+
+/// After a refused detach, Kubernetes asks for the attach without waiting. That extra call can push
+/// another one out of a window that is not too wide.
+#[derive(Clone, Copy, Default)]
+pub struct EarlyAttaches {
+    count: u32,
+    from: Uptime,
+}
+
+impl EarlyAttaches {
+    /// Returns true if a call's first refusal is put down to one of these. Only few are, since
+    /// where many calls are refused the early attaches are too.
+    pub fn explain(&mut self, refused: Operation, slots: u32, now: Uptime) -> bool {
+        if self.from + EARLY_ATTACH_LASTS < now {
+            self.count = 0;
+        }
+        let is_explained = self.count > 0 && self.from <= now;
+        if is_explained {
+            self.count -= 1;
+        } else if refused == Operation::Detach {
+            self.count = (self.count + 1).min(slots.div_ceil(BETWEEN_CALLS));
+            self.from = now + EARLY_ATTACH;
+        }
+        is_explained
+    }
+}
 
 /// A run of refusals. It ends when no call waits for its retry.
 #[derive(Clone, Copy, Default)]
@@ -24,6 +54,8 @@ pub struct Refusals {
     most_moves: u32,
     /// At one moment.
     most_refused: u32,
+    /// Those that an early attach has pushed out.
+    displaced: u32,
     /// When the latest burst began, and how many calls it has refused.
     burst: Option<(Uptime, u32)>,
     /// The refusals are no chance.
@@ -82,10 +114,16 @@ impl Refusals {
         self.show_a_quota |= is_repeated || are_many;
     }
 
+    pub fn handle_displaced_call(&mut self) {
+        self.displaced += 1;
+        self.are_explained = true;
+    }
+
     /// How many moves the cloud has taken meanwhile. Some may have been between their calls.
     /// A lone refusal that corrects an earlier count adds no doubt, or chance would take slot after slot.
     pub fn accepted(&self, was_counted: bool) -> RangeInclusive<u32> {
-        let rest = self.most_moves.saturating_sub(self.most_refused).max(1);
+        let calls = self.most_moves + self.displaced;
+        let rest = calls.saturating_sub(self.most_refused).max(1);
         let between_calls = match self.most_refused {
             2.. => (rest / BETWEEN_CALLS).max(1),
             _ if was_counted => 0,

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use super::load::{CloudEvent, DriverLoad, Operation, TimedCall};
-use super::refusals::Refusals;
+use super::refusals::{EarlyAttaches, Refusals};
 use super::size::Size;
 use super::timing::{MIN_CALLS, Timing, ratio};
 use crate::drain::api::CallTimes;
@@ -57,6 +57,7 @@ pub struct Window {
     unqueued_calls: u32,
     arrivals: u32,
     refusals: Refusals,
+    early_attaches: EarlyAttaches,
     /// It has refused a lone call at a size that it takes otherwise.
     refuses_by_chance: bool,
     /// No move starts before this.
@@ -88,6 +89,7 @@ impl From<DriverRecord> for Window {
             unqueued_calls: 0,
             arrivals: 0,
             refusals: Refusals::default(),
+            early_attaches: EarlyAttaches::default(),
             refuses_by_chance: false,
             paused_until: Uptime::ZERO,
         }
@@ -186,7 +188,10 @@ impl Window {
     pub fn handle_event(&mut self, event: CloudEvent, around: Surroundings) -> bool {
         match event {
             CloudEvent::Timed(call) => self.handle_call(call, around),
-            CloudEvent::Refused { is_repeated } => return self.handle_refusal(is_repeated, around),
+            CloudEvent::Refused {
+                operation,
+                is_repeated,
+            } => return self.handle_refusal(operation, is_repeated, around),
             CloudEvent::Failed => self.size.handle_failure(),
             CloudEvent::Hint(wait) => self.pause_for(around.now, wait),
             CloudEvent::Arrived => self.arrivals += 1,
@@ -202,12 +207,20 @@ impl Window {
         self.finding = Finding::RefusingElsewhere;
     }
 
-    fn handle_refusal(&mut self, is_repeated: bool, around: Surroundings) -> bool {
+    fn handle_refusal(
+        &mut self,
+        operation: Operation,
+        is_repeated: bool,
+        around: Surroundings,
+    ) -> bool {
         let (refusals, proven) = (&mut self.refusals, self.size.proven());
         let (load, slots) = (around.load, self.size.slots());
         let in_flight = if around.backlog > 0 { slots } else { 0 };
         refusals.handle_refusal(load, in_flight, is_repeated, around.now);
         refusals.are_explained |= load.active() > slots;
+        if !is_repeated && self.early_attaches.explain(operation, slots, around.now) {
+            refusals.handle_displaced_call();
+        }
         refusals.show_a_quota |= self.size.is_in_doubt() && !self.refuses_by_chance;
         if refusals.show_a_quota {
             let (least, most) = refusals.accepted(self.size.step().is_some()).into_inner();

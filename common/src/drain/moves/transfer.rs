@@ -300,8 +300,11 @@ impl Transfer {
             self.report(gauge, CloudEvent::Hint(wait));
         }
         if class == CloudErrorClass::Throttled {
-            let is_repeated = earlier == Some(class);
-            self.report(gauge, CloudEvent::Refused { is_repeated });
+            let refused = CloudEvent::Refused {
+                operation: self.call.operation(),
+                is_repeated: earlier == Some(class),
+            };
+            self.report(gauge, refused);
         } else if !is_timeout(&error.message) {
             self.report(gauge, CloudEvent::Failed);
         }

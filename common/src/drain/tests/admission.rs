@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::rig::*;
-use crate::drain::limits::{Admission, CloudEvent, Load, Wanted};
+use crate::drain::limits::{Admission, CloudEvent, Load, Operation, Wanted};
 use crate::drain::{Call, LeaseKind};
 use crate::k8s::ApiError;
 
@@ -98,7 +98,10 @@ fn a_refusal_narrows_every_node_and_a_hint_pauses_the_one_that_got_it() {
         .for_each(|node| node.wanted.slots = 2);
     fleet.run_for(5);
     let events = [
-        CloudEvent::Refused { is_repeated: true },
+        CloudEvent::Refused {
+            operation: Operation::Attach,
+            is_repeated: true,
+        },
         CloudEvent::Hint(Duration::from_secs(20)),
     ];
     let feedback = events.map(|it| ("disk".into(), it)).into();

@@ -116,7 +116,10 @@ impl Node {
 
 const TOGETHER: [f64; 3] = [2.6, 3.0, 3.4];
 const IN_TURN: [f64; 3] = [1.5, 3.0, 4.5];
-const REFUSED: CloudEvent = CloudEvent::Refused { is_repeated: false };
+const REFUSED: CloudEvent = CloudEvent::Refused {
+    operation: Operation::Attach,
+    is_repeated: false,
+};
 
 #[test]
 fn a_probe_that_ends_together_opens_a_known_driver_at_once_and_doubles_another_in_parts() {
@@ -221,7 +224,10 @@ fn a_refusal_ends_growth_at_what_the_cloud_took_and_that_size_is_kept_for_some_r
 
 #[test]
 fn one_refusal_in_an_open_window_is_chance_and_many_or_a_repeated_one_are_a_quota() {
-    let repeated = CloudEvent::Refused { is_repeated: true };
+    let repeated = CloudEvent::Refused {
+        operation: Operation::Attach,
+        is_repeated: true,
+    };
     for (events, size) in [
         (vec![REFUSED], 32),
         (vec![repeated], 31),
@@ -335,5 +341,20 @@ fn a_refusal_among_more_moves_than_the_window_allows_does_not_hasten_growth() {
         node.step_with(UNKNOWN, 10.0, &[REFUSED], |it| it.moves = moves);
         node.detach(UNKNOWN, 12.0, &[15.0; 12]);
         assert_eq!(node.sizes_from(UNKNOWN, 15.0), [size; 5]);
+    }
+}
+
+#[test]
+fn a_call_that_an_early_attach_pushed_out_costs_no_slot() {
+    let detach = CloudEvent::Refused {
+        operation: Operation::Detach,
+        is_repeated: false,
+    };
+    for (first, later, size) in [(detach, 7.0, 20), (detach, 16.0, 19), (REFUSED, 7.0, 19)] {
+        let mut node = Node::new();
+        node.detach(EBS, 0.0, &TOGETHER);
+        node.step(EBS, 4.0, &[first; 12]);
+        node.step(EBS, later, &[REFUSED]);
+        assert_eq!(node.size(EBS), size);
     }
 }
