@@ -166,7 +166,8 @@ impl Window {
         if around.load.moves >= self.size(u32::MAX, around.draining_nodes) {
             self.size.handle_full();
         }
-        if (self.refusals).handle_load(around.load, self.size.slots(), around.now) {
+        let slots = self.size(around.limit, around.draining_nodes);
+        if self.refusals.handle_load(around.load, slots, around.now) {
             self.refuses_by_chance = true;
             self.size.hasten();
         }
@@ -213,8 +214,8 @@ impl Window {
         is_repeated: bool,
         around: Surroundings,
     ) -> bool {
+        let (load, slots) = (around.load, self.size(around.limit, around.draining_nodes));
         let (refusals, proven) = (&mut self.refusals, self.size.proven());
-        let (load, slots) = (around.load, self.size.slots());
         let in_flight = if around.backlog > 0 { slots } else { 0 };
         refusals.handle_refusal(load, in_flight, is_repeated, around.now);
         refusals.are_explained |= load.active() > slots;

@@ -358,3 +358,16 @@ fn a_call_that_an_early_attach_pushed_out_costs_no_slot() {
         assert_eq!(node.size(EBS), size);
     }
 }
+
+#[test]
+fn a_refusal_counts_from_the_limit_where_that_is_below_the_probe() {
+    let mut node = Node::new();
+    node.context.config.parallel_eviction_limit = 2.try_into().unwrap();
+    node.backlog = 1;
+    let repeated = CloudEvent::Refused {
+        operation: Operation::Detach,
+        is_repeated: true,
+    };
+    node.step(EBS, 1.0, &[repeated]);
+    assert_eq!(node.size(EBS), 1);
+}
