@@ -56,6 +56,8 @@ pub struct Window {
     /// In a row, while the finding is `Queueing`.
     unqueued_calls: u32,
     arrivals: u32,
+    /// At one moment. The cluster's limit can keep a window from ever filling.
+    most_moves: u32,
     refusals: Refusals,
     early_attaches: EarlyAttaches,
     /// It has refused a lone call at a size that it takes otherwise.
@@ -88,6 +90,7 @@ impl From<DriverRecord> for Window {
             attaches: Timing::resumed(record.unqueued.attach.map(|it| it.0)),
             unqueued_calls: 0,
             arrivals: 0,
+            most_moves: 0,
             refusals: Refusals::default(),
             early_attaches: EarlyAttaches::default(),
             refuses_by_chance: false,
@@ -163,6 +166,7 @@ impl Window {
     }
 
     pub fn handle_load(&mut self, around: Surroundings) {
+        self.most_moves = self.most_moves.max(around.load.moves);
         if around.load.moves >= self.size(u32::MAX, around.draining_nodes) {
             self.size.handle_full();
         }
@@ -216,7 +220,10 @@ impl Window {
     ) -> bool {
         let (load, slots) = (around.load, self.size(around.limit, around.draining_nodes));
         let (refusals, proven) = (&mut self.refusals, self.size.proven());
-        let in_flight = if around.backlog > 0 { slots } else { 0 };
+        let in_flight = match around.backlog {
+            0 => 0,
+            _ => slots.min(self.most_moves),
+        };
         refusals.handle_refusal(load, in_flight, is_repeated, around.now);
         refusals.are_explained |= load.active() > slots;
         if !is_repeated && self.early_attaches.explain(operation, slots, around.now) {

@@ -371,3 +371,15 @@ fn a_refusal_counts_from_the_limit_where_that_is_below_the_probe() {
     node.step(EBS, 1.0, &[repeated]);
     assert_eq!(node.size(EBS), 1);
 }
+
+#[test]
+fn refusals_count_from_the_moves_in_flight_where_the_window_has_never_filled() {
+    let mut node = Node::new();
+    node.backlog = 100;
+    node.detach(EBS, 0.0, &TOGETHER[..3]);
+    assert_eq!(node.size(EBS), 32);
+    node.step_with(EBS, 4.0, &[REFUSED; 7], |it| {
+        (it.moves, it.volumes) = (12, 12)
+    });
+    assert_eq!(node.size(EBS), 5);
+}
