@@ -60,8 +60,8 @@ pub struct Refusals {
     burst: Option<(Uptime, u32)>,
     /// The refusals are no chance.
     pub show_a_quota: bool,
-    /// More moves were in flight than the window had been narrowed to, which explains them.
-    pub are_explained: bool,
+    /// More moves were in flight than the window had been narrowed to.
+    pub was_overfull: bool,
     /// The window has been full with no call waiting, so a further refusal begins a new run.
     has_refilled: bool,
     retry_at: Option<Uptime>,
@@ -75,7 +75,7 @@ impl Refusals {
             self.ends = self.ends.max(at + RETRY_SHOWS);
         }
         let has_ended = self.ends <= now;
-        let has_cause = self.show_a_quota || self.are_explained;
+        let has_cause = self.show_a_quota || self.was_overfull || self.displaced > 0;
         let was_chance = has_ended && self.burst.is_some() && !has_cause;
         if has_ended {
             *self = Self::default();
@@ -106,8 +106,8 @@ impl Refusals {
         let calls = (calls + u32::from(!is_repeated)).max(1);
         self.burst = Some((began, calls));
         let refused = (f64::from(calls) / load.volumes_per_move()).ceil() as u32;
-        let moves = (load.moves.max(in_flight)).saturating_sub(load.stuck + load.stopping);
-        self.most_moves = self.most_moves.max(moves);
+        let moves = load.moves.max(in_flight);
+        self.most_moves = self.most_moves.max(DriverLoad { moves, ..load }.active());
         self.most_refused = self.most_refused.max(load.refused).max(refused);
         let are_many =
             self.most_refused > MOST_BY_CHANCE && 4 * self.most_refused >= self.most_moves;
@@ -116,7 +116,6 @@ impl Refusals {
 
     pub fn handle_displaced_call(&mut self) {
         self.displaced += 1;
-        self.are_explained = true;
     }
 
     /// How many moves the cloud has taken meanwhile. Some may have been between their calls.

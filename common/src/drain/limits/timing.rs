@@ -100,13 +100,16 @@ impl Timing {
 
     /// How many times as long as without a queue the calls take.
     pub fn slowdown(&self) -> f64 {
-        let times = self.typical().zip(self.base());
-        times.map_or(0.0, |(typical, base)| ratio(typical, base))
+        self.over_base(self.typical())
     }
 
     pub fn latest_slowdown(&self) -> f64 {
-        let times = self.calls.back().map(TimedCall::time).zip(self.base());
-        times.map_or(0.0, |(latest, base)| ratio(latest, base))
+        self.over_base(self.calls.back().map(TimedCall::time))
+    }
+
+    fn over_base(&self, time: Option<Duration>) -> f64 {
+        let times = time.zip(self.base());
+        times.map_or(0.0, |(time, base)| ratio(time, base))
     }
 
     /// Calls ended per second, in the time that one was under way.

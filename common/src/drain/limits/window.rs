@@ -134,11 +134,11 @@ impl Window {
         }
         // While the watch lags, growth may have been refused unseen.
         let proven = self.size.proven().filter(|_| load.unseen > 0);
-        let size = self.size(limit.min(proven.unwrap_or(limit)), draining_nodes);
+        let mut size = self.size(limit.min(proven.unwrap_or(limit)), draining_nodes);
         // A probe is not refilled: its other calls may be far back in a shared queue.
-        let is_shared_probe = self.finding == Finding::Probing && draining_nodes > 1;
-        let timed = self.detaches.count() as u32 * u32::from(is_shared_probe);
-        let size = size.saturating_sub(timed).max(1);
+        if self.finding == Finding::Probing && draining_nodes > 1 {
+            size = size.saturating_sub(self.detaches.count() as u32).max(1);
+        }
         // A stuck move must not hold a narrow window shut for good. But where nothing arrives,
         // each further move only takes another pod down.
         let stuck = load.stuck.min(PROBE + self.arrivals);
@@ -225,7 +225,7 @@ impl Window {
             _ => slots.min(self.most_moves),
         };
         refusals.handle_refusal(load, in_flight, is_repeated, around.now);
-        refusals.are_explained |= load.active() > slots;
+        refusals.was_overfull |= load.active() > slots;
         if !is_repeated && self.early_attaches.explain(operation, slots, around.now) {
             refusals.handle_displaced_call();
         }
