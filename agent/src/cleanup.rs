@@ -41,9 +41,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut config = args.cluster.config().await?;
-    config.read_timeout = Some(SILENCE_LIMIT);
-    let client = Client::try_from(config)?;
+    let silence_limit = args.cluster.request_timeout().unwrap_or(SILENCE_LIMIT);
+    let client = args.cluster.connect(Some(silence_limit)).await?;
     if !args.dry_run {
         ensure_uninstalled(&client).await?;
     }
@@ -55,7 +54,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     sweep.nodes().await?;
     sweep.node_leases().await?;
-    sweep.drain_leases().await?;
+    sweep.drain_leases(args.cluster.namespace()).await?;
     let Sweep { done, failed, .. } = sweep;
     if failed > 0 {
         bail!("objects cleaned: {done}, failed: {failed}; it is safe to run this again");
@@ -109,10 +108,13 @@ impl Sweep {
         Ok(())
     }
 
-    async fn drain_leases(&mut self) -> anyhow::Result<()> {
-        let everywhere = Objects::<Lease>::all(&self.client);
+    async fn drain_leases(&mut self, namespace: Option<&str>) -> anyhow::Result<()> {
+        let scope = match namespace {
+            Some(namespace) => Objects::<Lease>::namespaced(&self.client, namespace),
+            None => Objects::all(&self.client),
+        };
         let params = DeleteParams::default();
-        for lease in list(&everywhere, ListParams::default().labels(LEASE_LABEL)).await? {
+        for lease in list(&scope, ListParams::default().labels(LEASE_LABEL)).await? {
             if name(&lease).parse::<LeaseId>().is_ok() {
                 let namespace = lease.namespace.as_deref().unwrap_or_default();
                 let leases = Objects::<Lease>::namespaced(&self.client, namespace);

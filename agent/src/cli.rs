@@ -1,20 +1,28 @@
 //! The command line.
 
-use std::io;
+use std::env;
+use std::ffi::OsString;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap_complete::Shell;
 use holdfast_common::text::printable;
 
+use crate::api::ClusterChoice;
+use crate::flags;
 use crate::{cleanup, config, doctor, drain, reconnect, run, state_dir, status};
 
 /// Keeps a healthy Kubernetes node Ready through control-plane outages, and drains it fast.
 #[derive(Parser)]
-#[command(name = "holdfast", version)]
+#[command(name = "holdfast", version, args_override_self = true)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    // For the help and for completion. `command_first` hands these flags to the command.
+    #[command(flatten)]
+    _cluster: ClusterChoice,
 }
 
 #[derive(Subcommand)]
@@ -22,7 +30,12 @@ enum Command {
     /// Run the agent for one node
     Run(run::Args),
     /// Show what the agent on this node is doing
-    Status(status::cli::Args),
+    Status {
+        #[command(flatten)]
+        args: status::cli::Args,
+        #[command(flatten)]
+        cluster: ClusterChoice,
+    },
     /// Check a config file, and print the settings that it gives
     CheckConfig {
         /// The config file, or - for standard input
@@ -34,6 +47,17 @@ enum Command {
     Doctor(run::Place),
     /// After uninstalling: lift Holdfast's cordons, and remove its taints, annotations and Leases
     Cleanup(cleanup::Args),
+    /// Print the script that completes commands and flags in a shell
+    Completion { shell: Shell },
+    /// Print the version of this program
+    Version {
+        /// For people, or for programs
+        #[arg(long, short, value_enum, default_value = "text")]
+        output: flags::Output,
+        /// As in kubectl. The cluster is never asked
+        #[arg(long)]
+        client: bool,
+    },
     /// The work of the chart's init container
     #[command(hide = true)]
     StateDir(state_dir::Args),
@@ -42,8 +66,33 @@ enum Command {
     ReconnectHelper,
 }
 
+fn definition() -> clap::Command {
+    flags::with_boolean_values(Cli::command()).bin_name(flags::program())
+}
+
+/// Moves the command before the connection flags, so that it takes or refuses them as its own.
+fn command_first(mut words: Vec<OsString>) -> Vec<OsString> {
+    let leading = ClusterChoice::augment_args(clap::Command::new("holdfast"))
+        .args_override_self(true)
+        .allow_external_subcommands(true);
+    if let Ok(matches) = flags::with_boolean_values(leading).try_get_matches_from(&words)
+        && let Some((name, rest)) = matches.subcommand()
+        && name != "help"
+    {
+        let end = words.len() - rest.get_raw("").map_or(0, Iterator::count);
+        words[1..end].rotate_right(1);
+    }
+    words
+}
+
+fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Command, clap::Error> {
+    let matches = definition().try_get_matches_from(command_first(Vec::from_iter(words)))?;
+    Ok(Cli::from_arg_matches(&matches)?.command)
+}
+
 pub fn main() -> ExitCode {
-    match execute(Cli::parse().command) {
+    let command = parse(env::args_os()).unwrap_or_else(|error| error.exit());
+    match execute(command) {
         Ok(code) => code,
         // The reader has had enough, as in `holdfast status | head`.
         Err(error)
@@ -55,7 +104,10 @@ pub fn main() -> ExitCode {
         }
         Err(error) => {
             eprintln!("error: {}", printable(&format!("{error:#}")));
-            ExitCode::FAILURE
+            match error.is::<flags::Misuse>() {
+                true => ExitCode::from(2),
+                false => ExitCode::FAILURE,
+            }
         }
     }
 }
@@ -68,11 +120,16 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
     let result = runtime.block_on(async {
         match command {
             Command::Run(args) => run::run(args).await.map(succeed),
-            Command::Status(args) => status::cli::run(args).await.map(succeed),
+            Command::Status { args, cluster } => {
+                cluster.refuse("this asks the agent on this machine, and no API server")?;
+                status::cli::run(args).await.map(succeed)
+            }
             Command::CheckConfig { file } => config::check(&file).map(succeed),
             Command::Drain(args) => drain::cli::run(args).await,
             Command::Doctor(place) => doctor::run(place).await,
             Command::Cleanup(args) => cleanup::run(args).await,
+            Command::Completion { shell } => print_completion(shell).map(succeed),
+            Command::Version { output, .. } => print_version(output).map(succeed),
             Command::StateDir(args) => state_dir::run(&args).map(succeed),
             Command::ReconnectHelper => reconnect::run_helper().map(succeed),
         }
@@ -82,12 +139,58 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
     result
 }
 
+fn print_completion(shell: Shell) -> anyhow::Result<()> {
+    // The generator panics if a write fails.
+    let mut script = Vec::new();
+    let file_name = flags::program().replace(' ', "-");
+    clap_complete::generate(shell, &mut definition(), file_name, &mut script);
+    Ok(io::stdout().write_all(&script)?)
+}
+
+fn print_version(output: flags::Output) -> anyhow::Result<()> {
+    let version = env!("CARGO_PKG_VERSION");
+    let text = match output {
+        flags::Output::Text => format!("holdfast {version}"),
+        flags::Output::Json => serde_json::json!({ "version": version }).to_string(),
+    };
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
+    use super::*;
+
+    fn words(line: &str) -> Vec<OsString> {
+        line.split(' ').map(OsString::from).collect()
+    }
 
     #[test]
     fn the_flags_do_not_clash() {
-        super::Cli::command().debug_assert();
+        definition().debug_assert();
+    }
+
+    #[test]
+    fn connection_flags_move_behind_the_command_even_if_their_value_names_one() {
+        for (given, moved) in [
+            ("h --context run drain a", "h drain --context run a"),
+            ("h -nx --as=me cleanup", "h cleanup -nx --as=me"),
+            (
+                "h --insecure-skip-tls-verify drain -- a",
+                "h drain --insecure-skip-tls-verify -- a",
+            ),
+            ("h drain a --context x", "h drain a --context x"),
+            ("h --context x help drain", "h --context x help drain"),
+            ("h --version", "h --version"),
+        ] {
+            assert_eq!(command_first(words(given)), words(moved));
+        }
+    }
+
+    #[test]
+    fn a_command_refuses_the_connection_flags_that_it_cannot_honour() {
+        for line in ["h --context x check-config -", "h version --as me"] {
+            let error = parse(words(line)).err().expect(line);
+            assert_eq!(error.kind(), clap::error::ErrorKind::UnknownArgument);
+        }
     }
 }

@@ -11,6 +11,7 @@ pub mod doctor;
 pub mod drain;
 mod events;
 pub mod files;
+mod flags;
 pub mod heartbeat;
 pub mod logging;
 mod objects;

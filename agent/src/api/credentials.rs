@@ -8,15 +8,14 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow, ensure};
 use holdfast_common::config::Endpoint;
 use http::{HeaderValue, Uri};
-use kube::client::ConfigExt;
 use kube::config::Kubeconfig;
 use rustls::client::verify_server_name;
 use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use rustls::server::ParsedCertificate;
 use secrecy::ExposeSecret;
 use tokio::sync::watch;
 
+use super::tls;
 use crate::files;
 
 pub struct Credentials {
@@ -96,7 +95,7 @@ impl Credentials {
             namespace: config.default_namespace.clone(),
             seed_url: url.clone(),
             seed_server_name: config.tls_server_name.clone(),
-            tls: Arc::new(config.rustls_client_config().context("cannot set up TLS")?),
+            tls: Arc::new(tls::client_config(&config)?),
             authorization: token.as_deref().map(bearer).transpose()?,
             tls_inputs: tls_inputs.collect(),
             files: identity_files()
@@ -145,9 +144,7 @@ fn from_kubeconfig(path: &Path) -> anyhow::Result<(kube::Config, Option<PathBuf>
 
 /// Refuses a bundle that is cut short, where kube would take the certificates before the cut.
 fn read_ca_bundle(path: &Path) -> anyhow::Result<Vec<Vec<u8>>> {
-    let certificates = CertificateDer::pem_file_iter(path)?.collect::<Result<Vec<_>, _>>()?;
-    ensure!(!certificates.is_empty(), "it holds no certificate");
-    Ok(certificates
+    Ok(tls::certificates(&fs::read(path)?)?
         .iter()
         .map(|certificate| certificate.to_vec())
         .collect())

@@ -92,7 +92,7 @@ impl Args {
 }
 
 pub async fn run(mut args: Args) -> anyhow::Result<ExitCode> {
-    let client = kube::Client::try_from(args.cluster.config().await?)?;
+    let client = args.cluster.client().await?;
     args.nodes.sort();
     args.nodes.dedup();
     let options = args.options();

@@ -1,0 +1,16 @@
+//! The names of Kubernetes objects.
+
+/// Accepts a name that Kubernetes would, which is then safe in any path or selector.
+pub fn object_name(text: &str) -> Result<String, String> {
+    let is_label = |label: &str| {
+        let allowed = label
+            .bytes()
+            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+        allowed && !label.is_empty() && !label.starts_with('-') && !label.ends_with('-')
+    };
+    if text.len() <= 253 && text.split('.').all(is_label) {
+        Ok(text.into())
+    } else {
+        Err("a Kubernetes name has at most 253 lower-case letters, digits, dots and dashes".into())
+    }
+}
