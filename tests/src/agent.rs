@@ -57,7 +57,7 @@ impl Agent {
         config.heartbeat.kubelet_health_url =
             PlainHttpUrl::try_from(kubelet.healthz_url()).expect("the lab's URL is valid");
         let timers = lab.timers();
-        if timers != Timers::DEFAULT {
+        if !lab.has_default_timers() {
             config.heartbeat.grace_period = Auto::Fixed(Span(timers.grace_period));
             let one_extra_write = timers.kubelet_period() * 11 / 20 + HeartbeatConfig::LANDING;
             config.heartbeat.ride_through =

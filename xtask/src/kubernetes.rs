@@ -5,20 +5,20 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::Result;
-use holdfast_tests::programs::{KUBERNETES_VARIABLE, Kubernetes};
+use holdfast_tests::programs::{KUBERNETES_VARIABLE, KubernetesVersion};
 
 #[derive(clap::Args)]
 pub struct Choice {
-    /// The version of Kubernetes to run: 1.33 or 1.34
+    /// The version of Kubernetes to run: 1.30, 1.33 or 1.34
     #[arg(long, value_name = "VERSION", env = KUBERNETES_VARIABLE, default_value = "1.34")]
-    kubernetes: Kubernetes,
+    kubernetes: KubernetesVersion,
 }
 
 impl Choice {
     /// Puts the choice in the environment, where the lab and the tests look for it. Call it first:
     /// a process can safely change its environment only by starting again.
     pub fn apply(&self) -> Result<()> {
-        if Kubernetes::selected().is_ok_and(|selected| selected == self.kubernetes) {
+        if KubernetesVersion::selected().is_ok_and(|selected| selected == self.kubernetes) {
             return Ok(());
         }
         let mut again = Command::new(env::current_exe()?);

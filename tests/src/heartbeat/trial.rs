@@ -89,10 +89,18 @@ impl TrialResult {
 
     /// Fails if a node with Holdfast went NotReady, or was silent for longer than this fault allows.
     pub fn keeps_the_promise(&self) -> Result<()> {
+        self.keeps_the_promise_within(Timers::DEFAULT.grace_period)
+    }
+
+    /// As [`Self::keeps_the_promise`], on a cluster with this grace period.
+    pub fn keeps_the_promise_within(&self, grace_period: Duration) -> Result<()> {
+        let grace = grace_period.as_secs_f64();
         let limits = match self.fault {
             fault if fault.leaves_a_server_working() => [7.0, 10.0],
-            Fault::AllServersLoseEtcd { seconds: 41 } => [48.0, 48.0],
-            _ => [50.0, 50.0],
+            Fault::AllServersLoseEtcd { seconds } if seconds + 9 == grace_period.as_secs() => {
+                [grace - 2.0; 2]
+            }
+            _ => [grace; 2],
         };
         let groups = [Group::Holdfast, Group::HoldfastBalancerOnly];
         for (group, limit) in groups.into_iter().zip(limits) {

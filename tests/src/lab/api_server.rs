@@ -15,7 +15,7 @@ use super::metrics::Metrics;
 use super::pki::Ca;
 use super::process::Process;
 use super::site::{Site, path_flag};
-use crate::programs::Program;
+use crate::programs::{KubernetesVersion, Program};
 
 /// A handle to a server that the `kubernetes` EndpointSlice lists.
 #[derive(Clone)]
@@ -158,6 +158,10 @@ pub(super) async fn start_private(site: &Site, etcd: SocketAddr, client: &Client
     command
         .arg(format!("--advertise-address={}", address.ip()))
         .arg("--endpoint-reconciler-type=none");
+    // Only this server issues tokens that are bound to a Node. The others accept them by default.
+    if KubernetesVersion::selected()?.minor() < 31 {
+        command.arg("--feature-gates=ServiceAccountTokenNodeBinding=true");
+    }
     wait_until_ready(
         &site.spawn(Role::Cluster, "apiserver-private", command)?,
         client,

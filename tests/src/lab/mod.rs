@@ -67,12 +67,13 @@ pub use self::sandbox::{
 use self::site::Site;
 pub use self::spec::{Controller, Spec, Timers};
 pub use self::wait::{wait_for, wait_until};
-use crate::programs::Cache;
 pub use crate::programs::holdfast_binary;
+use crate::programs::{Cache, KubernetesVersion};
 
 /// A running control plane. Dropping it kills all that it started.
 pub struct Lab {
     spec: Spec,
+    kubernetes: KubernetesVersion,
     site: Arc<Site>,
     etcd: Etcd,
     servers: Mutex<Vec<ApiServer>>,
@@ -102,6 +103,7 @@ impl Lab {
 
         let lab = Self {
             spec,
+            kubernetes: KubernetesVersion::selected()?,
             etcd,
             servers: Mutex::default(),
             next_server: AtomicU8::default(),
@@ -186,7 +188,11 @@ impl Lab {
     }
 
     pub fn timers(&self) -> Timers {
-        self.spec.timers
+        self.spec.timers.on(self.kubernetes)
+    }
+
+    pub(crate) fn has_default_timers(&self) -> bool {
+        self.spec.timers == Timers::DEFAULT
     }
 
     /// The administrator's client, on the private server.

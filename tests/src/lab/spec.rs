@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::programs::KubernetesVersion;
+
 /// Set what matters and take the rest from the default: `Spec { servers: 2, ..Spec::default() }`.
 #[derive(Clone, Debug)]
 pub struct Spec {
@@ -50,7 +52,8 @@ pub struct Timers {
 }
 
 impl Timers {
-    /// Kubernetes' own. The lab then sets no timer at all.
+    /// Kubernetes' own, as of 1.32. The lab then sets no timer at all, so an older version has a
+    /// shorter grace period, which `Lab::timers` gives.
     pub const DEFAULT: Self = Self {
         grace_period: Duration::from_secs(50),
         monitor_period: Duration::from_secs(5),
@@ -63,6 +66,14 @@ impl Timers {
         monitor_period: Duration::from_secs(1),
         lease_duration: Duration::from_secs(16),
     };
+
+    /// What a cluster of this version runs with, when these are asked for.
+    pub(super) fn on(mut self, kubernetes: KubernetesVersion) -> Self {
+        if self == Self::DEFAULT && kubernetes.minor() < 32 {
+            self.grace_period = Duration::from_secs(40);
+        }
+        self
+    }
 
     /// How often a kubelet renews its Lease, before jitter.
     pub fn kubelet_period(&self) -> Duration {

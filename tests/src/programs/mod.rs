@@ -3,6 +3,7 @@
 mod apt;
 mod cache;
 mod conda;
+mod kubernetes;
 mod package;
 mod release;
 
@@ -12,8 +13,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 pub(crate) use cache::Cache;
+pub use kubernetes::{KUBERNETES_VARIABLE, Kubernetes, KubernetesVersion};
+pub use package::ARCH;
 use package::Package;
-pub use package::{ARCH, KUBERNETES_VARIABLE, Kubernetes};
 
 /// Names a directory whose programs are used in preference to fetched ones.
 const DIRECTORY_VARIABLE: &str = "HOLDFAST_LAB_PROGRAMS";
@@ -89,7 +91,7 @@ impl Program {
                 return Ok(path);
             }
         }
-        let package = Package::holding(self, Kubernetes::selected()?);
+        let package = Package::holding(self, KubernetesVersion::selected()?);
         let cache = Cache::of_user()?;
         let directory = cache
             .get_or_fill(&package.label(), package.programs, |scratch| fetch(&package, scratch))

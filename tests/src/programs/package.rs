@@ -1,51 +1,9 @@
 //! The pinned versions, and what each source calls them.
 
-use std::env;
-use std::str::FromStr;
-
-use anyhow::{Context, Result, bail};
-
 use super::Program;
 use super::apt::DebianPackage;
+use super::kubernetes::KubernetesVersion;
 use super::release::{Form, Release};
-
-/// Selects the Kubernetes version, as `1.33` or `1.34`.
-pub const KUBERNETES_VARIABLE: &str = "HOLDFAST_LAB_KUBERNETES";
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Kubernetes {
-    V1_33,
-    #[default]
-    V1_34,
-}
-
-impl Kubernetes {
-    pub fn selected() -> Result<Self> {
-        match env::var(KUBERNETES_VARIABLE) {
-            Ok(version) => version.parse().context(KUBERNETES_VARIABLE),
-            Err(_) => Ok(Self::default()),
-        }
-    }
-
-    pub fn version(self) -> &'static str {
-        match self {
-            Self::V1_33 => "1.33.4",
-            Self::V1_34 => "1.34.3",
-        }
-    }
-}
-
-impl FromStr for Kubernetes {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        match text {
-            "1.33" | "1.33.4" => Ok(Self::V1_33),
-            "1.34" | "1.34.3" => Ok(Self::V1_34),
-            _ => bail!("the lab runs Kubernetes 1.33 or 1.34, not {text:?}"),
-        }
-    }
-}
 
 /// Programs that are versioned and fetched together.
 #[derive(Default)]
@@ -66,7 +24,7 @@ pub const ARCH: &str = if cfg!(target_arch = "aarch64") {
 };
 
 impl Package {
-    pub fn holding(program: Program, version: Kubernetes) -> Self {
+    pub fn holding(program: Program, version: KubernetesVersion) -> Self {
         use Program::*;
         match program {
             ApiServer | ControllerManager | Scheduler | Kubelet | Kubectl => {

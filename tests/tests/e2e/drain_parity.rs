@@ -12,7 +12,7 @@ use holdfast_common::time::Span;
 use holdfast_tests::agent::{Agent, HOLDFAST};
 use holdfast_tests::drain::{Pool, Record, Storage, Workload, grant_rights_in, start_lab};
 use holdfast_tests::lab::{self, Lab, wait_until};
-use holdfast_tests::programs::{Kubernetes, Program};
+use holdfast_tests::programs::{KubernetesVersion, Program};
 use holdfast_tests::says;
 use kube::api::Patch;
 use serde_json::json;
@@ -268,7 +268,7 @@ fn holdfast_empties_each_node_that_kubectl_empties() -> Result<()> {
         grant_rights_in(&lab, HOLDFAST).await?;
         let mut cases = cases();
         // This is kubectl's behaviour from 1.34 on.
-        if Kubernetes::selected()?.version().starts_with("1.33") {
+        if KubernetesVersion::selected()?.minor() < 34 {
             cases.retain(|case| case.name != "kruise");
         }
         let both = async |case: &Case| {

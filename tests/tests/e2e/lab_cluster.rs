@@ -8,7 +8,7 @@ use anyhow::Result;
 use holdfast_tests::lab::{
     self, BUSYBOX_IMAGE, Ca, Identity, Lab, LeaseWrite, Spec, Timers, wait_for, wait_until,
 };
-use holdfast_tests::programs::Kubernetes;
+use holdfast_tests::programs::KubernetesVersion;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::Api;
 
@@ -73,7 +73,7 @@ fn servers_come_go_and_change_their_ca() -> Result<()> {
         assert!(
             version
                 .git_version
-                .contains(Kubernetes::selected()?.version()),
+                .contains(KubernetesVersion::selected()?.version()),
             "{version:?}"
         );
         let denied = Api::<EndpointSlice>::default_namespaced(kubeconfig.client().await?)

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, thread};
 
 use anyhow::{Context, Result};
-use holdfast_tests::programs::Kubernetes;
+use holdfast_tests::programs::KubernetesVersion;
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -51,7 +51,7 @@ impl Report {
                 thread::available_parallelism()?,
                 env::consts::ARCH
             ),
-            kubernetes: Kubernetes::selected()?.version().into(),
+            kubernetes: KubernetesVersion::selected()?.version().into(),
             figures: serde_json::to_value(figures)?,
         };
         let mut entries = self.entries()?;

@@ -3,17 +3,30 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use holdfast_tests::heartbeat::Group::{Holdfast, KubeletAlone};
+use holdfast_tests::heartbeat::Group::{Holdfast, HoldfastBalancerOnly, KubeletAlone};
 use holdfast_tests::heartbeat::{Fault, Trial, TrialResult};
-use holdfast_tests::lab;
+use holdfast_tests::lab::{self, Timers};
 use tokio::time::timeout;
 
 /// Holds every fault to the promise, and returns the figures for the control's own assertions.
 async fn ride_through(fault: Fault) -> Result<TrialResult> {
+    ride_through_in(&Trial::start().await?, fault).await
+}
+
+/// An outage of all servers that ends `spare` seconds within the grace period, and so outlasts it
+/// for a kubelet alone.
+async fn ride_through_all_but(spare: u64, fault: fn(u64) -> Fault) -> Result<()> {
     let trial = Trial::start().await?;
+    let grace = trial.lab.timers().grace_period;
+    let result = ride_through_in(&trial, fault(grace.as_secs() - spare)).await?;
+    assert!(result.longest_silence(KubeletAlone) > grace.as_secs_f64());
+    Ok(())
+}
+
+async fn ride_through_in(trial: &Trial, fault: Fault) -> Result<TrialResult> {
     let result = trial.run(fault).await?;
     println!("{result}");
-    result.keeps_the_promise()?;
+    result.keeps_the_promise_within(trial.lab.timers().grace_period)?;
     for agent in &trial.agents {
         let log = agent.process.log();
         assert!(log.lines().count() <= 10, "the log is not short:\n{log}");
@@ -86,43 +99,36 @@ fn the_balancers_connections_go_silent() -> Result<()> {
 #[test]
 fn the_etcd_connections_go_silent() -> Result<()> {
     lab::sandboxed(async || {
-        let result = ride_through(Fault::EtcdConnectionsGoSilent).await?;
+        let (trial, fault) = (Trial::start().await?, Fault::EtcdConnectionsGoSilent);
+        // The servers take up to 40 s to notice. Before Kubernetes 1.32 that is the whole grace
+        // period, and past the promise, so there only the silence is judged.
+        let result = match trial.lab.timers() == Timers::DEFAULT {
+            true => ride_through_in(&trial, fault).await?,
+            false => trial.run(fault).await?,
+        };
+        for group in [Holdfast, HoldfastBalancerOnly] {
+            assert!(result.longest_silence(group) < 50.0, "{result}");
+        }
         assert!(result.longest_silence(KubeletAlone) > result.longest_silence(Holdfast) + 2.0);
         Ok(())
     })
 }
 
 #[test]
-fn all_servers_stall_for_41_s_in_the_worst_phase() -> Result<()> {
+fn all_servers_stall_for_all_but_9_s_of_the_grace_period() -> Result<()> {
     lab::sandboxed(async || {
-        let result = ride_through(Fault::AllServersLoseEtcd { seconds: 41 }).await?;
-        assert!(result.longest_silence(KubeletAlone) > 50.0);
-        Ok(())
+        ride_through_all_but(9, |seconds| Fault::AllServersLoseEtcd { seconds }).await
     })
 }
 
 #[test]
-fn all_servers_stall_for_43_s() -> Result<()> {
+fn all_servers_stall_for_all_but_7_s_of_the_grace_period() -> Result<()> {
     lab::sandboxed(async || {
-        assert!(
-            ride_through(Fault::AllServersLoseEtcd { seconds: 43 })
-                .await?
-                .longest_silence(KubeletAlone)
-                > 50.0
-        );
-        Ok(())
+        ride_through_all_but(7, |seconds| Fault::AllServersLoseEtcd { seconds }).await
     })
 }
 
 #[test]
-fn etcd_freezes_for_43_s() -> Result<()> {
-    lab::sandboxed(async || {
-        assert!(
-            ride_through(Fault::EtcdFreezes { seconds: 43 })
-                .await?
-                .longest_silence(KubeletAlone)
-                > 50.0
-        );
-        Ok(())
-    })
+fn etcd_freezes_for_all_but_7_s_of_the_grace_period() -> Result<()> {
+    lab::sandboxed(async || ride_through_all_but(7, |seconds| Fault::EtcdFreezes { seconds }).await)
 }

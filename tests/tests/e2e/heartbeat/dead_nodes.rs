@@ -14,8 +14,6 @@ use tokio::try_join;
 
 use super::{PATIENCE, lab_of};
 
-/// The grace period, one pass of the controller, and a second for its write.
-const FOUND_DEAD_WITHIN: Duration = Duration::from_secs(56);
 const MAX_COVER: Duration = Duration::from_secs(30);
 
 async fn is_found_dead(lab: &Lab, node: &ProtectedNode) -> Result<()> {
@@ -23,7 +21,9 @@ async fn is_found_dead(lab: &Lab, node: &ProtectedNode) -> Result<()> {
     let found = lab.observer().wait_not_ready(node.name(), died, PATIENCE);
     let took = found.await? - died;
     println!("{} went NotReady after {took:.1?}", node.name());
-    assert!(took < FOUND_DEAD_WITHIN, "{}: {took:?}", node.name());
+    // One pass of the controller, and a second for its write.
+    let limit = lab.timers().grace_period + lab.timers().monitor_period + Duration::from_secs(1);
+    assert!(took < limit, "{}: {took:?}", node.name());
     assert_eq!(node.renewals_by_holdfast(lab, died).len(), 0);
     assert_eq!(
         node.agent.status().await?.heartbeat.not_renewing,
@@ -70,7 +70,8 @@ fn dead_kubelets_are_found_as_fast_as_ever_and_calm_costs_what_it_should() -> Re
         };
         let write_free = async {
             let node = ProtectedNode::start_with(lab, "write-free", |config| {
-                config.heartbeat.ride_through = Auto::Fixed(Span::from_secs(37));
+                let ride_through = lab.timers().grace_period - Duration::from_secs(13);
+                config.heartbeat.ride_through = Auto::Fixed(Span(ride_through));
             });
             writes_in_calm(lab, &node.await?).await
         };

@@ -1,4 +1,5 @@
-//! A kubelet that renews every 5 s needs no write from Holdfast to ride through 43 s.
+//! A kubelet that renews every 5 s needs no write from Holdfast to ride through the grace
+//! period less 7 s.
 
 use std::time::{Duration, Instant};
 
@@ -13,12 +14,15 @@ use tokio::try_join;
 
 use super::{PATIENCE, lab_of};
 
-const RIDE_THROUGH_SECONDS: u64 = 43;
 const CALM: Duration = Duration::from_secs(22);
+
+fn ride_through(lab: &Lab) -> Duration {
+    lab.timers().grace_period - Duration::from_secs(7)
+}
 
 async fn start_agent(lab: &Lab, kubelet: &Kubelet) -> Result<()> {
     let mut config = Agent::config_for(lab, kubelet);
-    config.heartbeat.ride_through = Auto::Fixed(Span::from_secs(RIDE_THROUGH_SECONDS));
+    config.heartbeat.ride_through = Auto::Fixed(Span(ride_through(lab)));
     Agent::start(lab, kubelet.name(), lab.balancer().address(), config)
         .await
         .map(drop)
@@ -35,7 +39,7 @@ fn price(lab: &Lab, kubelet: &Kubelet, since: Instant) -> (usize, usize) {
 }
 
 #[test]
-fn a_lease_of_20_s_rides_through_43_s_with_no_extra_write() -> Result<()> {
+fn a_lease_of_20_s_rides_through_as_long_with_no_extra_write() -> Result<()> {
     lab::sandboxed(async || {
         let lab = &lab_of(2, Timers::DEFAULT).await?;
         let (observer, balancer) = (lab.observer(), lab.balancer().address());
@@ -59,7 +63,7 @@ fn a_lease_of_20_s_rides_through_43_s_with_no_extra_write() -> Result<()> {
         ];
         bring_into_phase(lab, "alone", &just_before_the_next_write).await;
         let began = Instant::now();
-        let seconds = RIDE_THROUGH_SECONDS;
+        let seconds = ride_through(lab).as_secs();
         Fault::AllServersLoseEtcd { seconds }.inflict(lab).await;
         let ended = Instant::now();
         let is_back = |node| !observer.writes_since(node, ended).is_empty();
@@ -74,7 +78,7 @@ fn a_lease_of_20_s_rides_through_43_s_with_no_extra_write() -> Result<()> {
         println!("silent for {short:.1?}, against {alone:.1?} with the usual Lease alone");
         let grace = lab.timers().grace_period;
         assert!(
-            short > Duration::from_secs(46),
+            short > grace - Duration::from_secs(4),
             "the fault missed the worst phase"
         );
         assert!(short < grace && alone > grace);
