@@ -14,6 +14,8 @@ properties:
     properties:
       repository: { type: string, minLength: 1 }
       tag: { type: string }
+      digest: { type: string, pattern: "^(sha256:[0-9a-f]{64})?$" }
+      architectures: { type: array, minItems: 1, items: { type: string } }
       pullPolicy: { enum: [Always, IfNotPresent, Never] }
       pullSecrets: { type: array, items: { type: string } }
   # Not required: `helm upgrade --reuse-values` from the first release leaves it out.
@@ -61,8 +63,14 @@ properties:
     required: [shares]
     properties:
       shares: { type: integer, minimum: 1, maximum: 1000 }
+  priorityClassName: { type: string }
   criticalPodQuota: { type: boolean }
+  openshift: { type: boolean }
+  tolerations: { type: array, items: { type: object } }
   nodeSelector: { type: object, additionalProperties: { type: string } }
   affinity: { type: object }
+  commonLabels: { type: object, additionalProperties: { type: string } }
   podLabels: { type: object, additionalProperties: { type: string } }
   podAnnotations: { type: object, additionalProperties: { type: string } }
+  podSecurityContext: { type: object }
+  securityContext: { type: object }

@@ -3,6 +3,10 @@ image:
   repository: localhost/holdfast
   # Empty means the chart's appVersion.
   tag: ""
+  # As sha256:HEX. It takes the place of the tag.
+  digest: ""
+  # What the image holds. Nodes of other architectures get no agent.
+  architectures: [amd64, arm64]
   pullPolicy: IfNotPresent
   pullSecrets: []
 
@@ -55,11 +59,28 @@ flowControl:
   # The share of each API server's concurrency that is set aside for renewals.
   shares: 20
 
+# On a full node, this class preempts a workload to make room, also in observe mode. Empty means none.
+priorityClassName: system-node-critical
+
 # GKE admits system-node-critical pods outside kube-system only under a quota for that class.
 criticalPodQuota: false
 
+# Adds a SecurityContextConstraints for the agents, and gives their pods the SELinux type spc_t.
+openshift: false
+
+# The default lets an agent start on every node, however it is tainted.
+tolerations:
+  - operator: Exists
 nodeSelector:
   kubernetes.io/os: linux
+# The chart adds to it, to keep off Fargate, virtual-kubelet and Windows nodes, and other architectures.
 affinity: {}
+
+# For every object and the pods. They are never part of a selector.
+commonLabels: {}
 podLabels: {}
 podAnnotations: {}
+
+# Merged over the chart's own settings, which docs/rights.md lists. The second is for both containers.
+podSecurityContext: {}
+securityContext: {}

@@ -221,7 +221,7 @@ spec:
         kubectl.kubernetes.io/default-container: holdfast
     spec:
       serviceAccountName: holdfast
-      priorityClassName: system-node-critical
+      priorityClassName: "system-node-critical"
       # The kubelet's health port is on the host's loopback.
       hostNetwork: true
       # The node's own resolver: cluster DNS may be part of the outage.
@@ -232,10 +232,32 @@ spec:
         - operator: Exists
       nodeSelector:
         kubernetes.io/os: linux
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: kubernetes.io/os
+                operator: In
+                values:
+                - linux
+              - key: kubernetes.io/arch
+                operator: In
+                values:
+                - amd64
+                - arm64
+              - key: eks.amazonaws.com/compute-type
+                operator: NotIn
+                values:
+                - fargate
+              - key: type
+                operator: NotIn
+                values:
+                - virtual-kubelet
       securityContext:
+        runAsGroup: 65532
         runAsNonRoot: true
         runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
       initContainers:
@@ -246,12 +268,13 @@ spec:
           securityContext:
             # The kubelet makes the directory root's, and fsGroup skips host paths. Its owner needs
             # no capability to share it with the agent's group.
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
             runAsNonRoot: false
             runAsUser: 0
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
           resources:
             limits:
               memory: 128Mi
@@ -314,12 +337,14 @@ spec:
             timeoutSeconds: 5
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
+            # Only the helper that closes the kubelet's connection keeps NET_ADMIN.
             allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
             capabilities:
-              drop: [ALL]
-              # Only the helper that closes the kubelet's connection keeps it.
-              add: [NET_ADMIN]
+              add:
+              - NET_ADMIN
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
           resources:
             limits:
               memory: 128Mi

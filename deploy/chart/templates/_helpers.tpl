@@ -1,23 +1,36 @@
+{{/*
+`helm upgrade --reuse-values` leaves out the values that an older chart did not have. So the
+templates repeat the defaults of those.
+*/}}
+
 {{/* A cluster has room for one release, since the agents share the host's ports. So names are fixed. */}}
-{{- define "holdfast.labels" -}}
+{{- define "holdfast.selector" -}}
 app.kubernetes.io/name: holdfast
 {{- end }}
 
+{{/* The selector's label, then .labels, then the common ones. The first to name a key wins. */}}
+{{- define "holdfast.labels" -}}
+{{- $selector := include "holdfast.selector" . | fromYaml }}
+{{- mergeOverwrite (dict) (.root.Values.commonLabels | default dict) (.labels | default dict) $selector | toYaml }}
+{{- end }}
+
 {{- define "holdfast.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- $image := .Values.image -}}
+{{- if $image.digest -}}
+image: {{ printf "%s@%s" $image.repository $image.digest | quote }}
+{{- else -}}
+image: {{ printf "%s:%s" $image.repository ($image.tag | default .Chart.AppVersion) | quote }}
+{{- end }}
+imagePullPolicy: {{ $image.pullPolicy }}
+{{- end }}
+
+{{- define "holdfast.priorityClass" -}}
+{{- dig "priorityClassName" "system-node-critical" .Values.AsMap }}
 {{- end }}
 
 {{/* "true" or nothing, for a key of the heartbeat values. One that is left out is on. */}}
 {{- define "holdfast.isOn" -}}
 {{- if dig "heartbeat" .key true .values.AsMap }}true{{ end }}
-{{- end }}
-
-{{- define "holdfast.confinement" -}}
-allowPrivilegeEscalation: false
-readOnlyRootFilesystem: true
-capabilities:
-  drop: [ALL]
 {{- end }}
 
 {{/* Where the kubelet's probes find status.listen. */}}
@@ -41,7 +54,7 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: holdfast
-    namespace: {{ .release.Namespace | quote }}
+    namespace: {{ .root.Release.Namespace | quote }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}
@@ -54,14 +67,14 @@ rules:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
-{{ include "holdfast.metadata" (dict "name" .name) }}
+{{ include "holdfast.metadata" (dict "root" .root "name" .name) }}
 spec:
   policyName: {{ .name }}
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-{{ include "holdfast.metadata" (dict "name" .name) }}
+{{ include "holdfast.metadata" (dict "root" .root "name" .name) }}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -77,7 +90,7 @@ spec:
     {{- end }}
   matchConditions:
     - name: from-an-agent
-      expression: request.userInfo.username == 'system:serviceaccount:{{ .release.Namespace }}:holdfast'
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .root.Release.Namespace }}:holdfast'
   variables:
     - name: node
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]
@@ -114,7 +127,4 @@ metadata:
   {{- end }}
   labels:
     {{- include "holdfast.labels" . | nindent 4 }}
-    {{- with .labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
 {{- end }}

@@ -19,7 +19,7 @@
 {{- end -}}
 apiVersion: v1
 kind: ConfigMap
-{{ include "holdfast.metadata" (dict "name" "holdfast" "namespace" .Release.Namespace) }}
+{{ include "holdfast.metadata" (dict "root" $ "name" "holdfast" "namespace" .Release.Namespace) }}
 data:
   config.yaml: |
     # Every key is optional. Running agents reload this file.

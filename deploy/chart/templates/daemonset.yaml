@@ -2,11 +2,11 @@
 {{- $keepsState := and $state.hostPath (not $state.erase) -}}
 apiVersion: apps/v1
 kind: DaemonSet
-{{ include "holdfast.metadata" (dict "name" "holdfast" "namespace" .Release.Namespace) }}
+{{ include "holdfast.metadata" (dict "root" $ "name" "holdfast" "namespace" .Release.Namespace) }}
 spec:
   selector:
     matchLabels:
-      {{- include "holdfast.labels" . | nindent 6 }}
+      {{- include "holdfast.selector" . | nindent 6 }}
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
@@ -16,10 +16,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "holdfast.labels" . | nindent 8 }}
-        {{- with .Values.podLabels }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+        {{- include "holdfast.labels" (dict "root" $ "labels" .Values.podLabels) | nindent 8 }}
       annotations:
         kubectl.kubernetes.io/default-container: holdfast
         {{- with .Values.podAnnotations }}
@@ -27,23 +24,25 @@ spec:
         {{- end }}
     spec:
       serviceAccountName: holdfast
-      priorityClassName: system-node-critical
+      {{- with include "holdfast.priorityClass" . }}
+      priorityClassName: {{ . | quote }}
+      {{- end }}
       # The kubelet's health port is on the host's loopback.
       hostNetwork: true
       # The node's own resolver: cluster DNS may be part of the outage.
       dnsPolicy: Default
       enableServiceLinks: false
       terminationGracePeriodSeconds: 10
+      {{- with dig "tolerations" (list (dict "operator" "Exists")) .Values.AsMap }}
       tolerations:
-        - operator: Exists
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
       {{- with .Values.nodeSelector }}
       nodeSelector:
         {{- toYaml . | nindent 8 }}
       {{- end }}
-      {{- with .Values.affinity }}
       affinity:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+        {{- include "holdfast.affinity" . | nindent 8 }}
       {{- with .Values.image.pullSecrets }}
       imagePullSecrets:
         {{- range . }}
@@ -51,11 +50,7 @@ spec:
         {{- end }}
       {{- end }}
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile:
-          type: RuntimeDefault
+        {{- include "holdfast.podSecurityContext" . | nindent 8 }}
       {{- if $state.hostPath }}
       initContainers:
         - name: state-dir
@@ -65,10 +60,8 @@ spec:
             {{- if $keepsState }}
             # The kubelet makes the directory root's, and fsGroup skips host paths. Its owner needs
             # no capability to share it with the agent's group.
-            runAsNonRoot: false
-            runAsUser: 0
             {{- end }}
-            {{- include "holdfast.confinement" . | nindent 12 }}
+            {{- include "holdfast.securityContext" (dict "root" $ "asRoot" $keepsState) | nindent 12 }}
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           volumeMounts:
@@ -126,11 +119,11 @@ spec:
             timeoutSeconds: 5
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
-            {{- include "holdfast.confinement" . | nindent 12 }}
-              {{- if include "holdfast.isOn" (dict "values" .Values "key" "reconnectKubelet") }}
-              # Only the helper that closes the kubelet's connection keeps it.
-              add: [NET_ADMIN]
-              {{- end }}
+            {{- $reconnects := include "holdfast.isOn" (dict "values" .Values "key" "reconnectKubelet") }}
+            {{- if $reconnects }}
+            # Only the helper that closes the kubelet's connection keeps NET_ADMIN.
+            {{- end }}
+            {{- include "holdfast.securityContext" (dict "root" $ "netAdmin" $reconnects) | nindent 12 }}
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           volumeMounts:

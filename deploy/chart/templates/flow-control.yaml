@@ -1,6 +1,6 @@
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: PriorityLevelConfiguration
-{{ include "holdfast.metadata" (dict "name" "holdfast") }}
+{{ include "holdfast.metadata" (dict "root" $ "name" "holdfast") }}
 spec:
   type: Limited
   limited:
@@ -18,7 +18,7 @@ spec:
 ---
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
-{{ include "holdfast.metadata" (dict "name" "holdfast") }}
+{{ include "holdfast.metadata" (dict "root" $ "name" "holdfast") }}
 spec:
   # Ahead of system-leader-election, at 100, which takes the Lease reads of all of kube-system.
   matchingPrecedence: 90

@@ -6,11 +6,11 @@
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
-{{ include "holdfast.metadata" (dict "name" "holdfast" "namespace" .Release.Namespace "labels" $metrics.labels) }}
+{{ include "holdfast.metadata" (dict "root" $ "name" "holdfast" "namespace" .Release.Namespace "labels" $metrics.labels) }}
 spec:
   selector:
     matchLabels:
-      {{- include "holdfast.labels" . | nindent 6 }}
+      {{- include "holdfast.selector" . | nindent 6 }}
   podMetricsEndpoints:
     - port: metrics
       # Several samples to a grace period.
@@ -24,7 +24,7 @@ spec:
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
-{{ include "holdfast.metadata" (dict "name" "holdfast" "namespace" .Release.Namespace "labels" $metrics.labels) }}
+{{ include "holdfast.metadata" (dict "root" $ "name" "holdfast" "namespace" .Release.Namespace "labels" $metrics.labels) }}
 spec:
   {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
 {{- end }}
@@ -32,7 +32,7 @@ spec:
 ---
 apiVersion: v1
 kind: ConfigMap
-{{ include "holdfast.metadata" (dict "name" "holdfast-dashboard" "namespace" .Release.Namespace "labels" (merge (dict) $metrics.labels (dict "grafana_dashboard" "1"))) }}
+{{ include "holdfast.metadata" (dict "root" $ "name" "holdfast-dashboard" "namespace" .Release.Namespace "labels" (merge (dict) $metrics.labels (dict "grafana_dashboard" "1"))) }}
 data:
   holdfast.json: |
     {{- .Files.Get "files/dashboard.json" | nindent 4 }}

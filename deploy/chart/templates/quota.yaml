@@ -1,7 +1,8 @@
-{{- if .Values.criticalPodQuota -}}
+{{- $class := include "holdfast.priorityClass" . -}}
+{{- if and .Values.criticalPodQuota $class -}}
 apiVersion: v1
 kind: ResourceQuota
-{{ include "holdfast.metadata" (dict "name" "holdfast" "namespace" .Release.Namespace) }}
+{{ include "holdfast.metadata" (dict "root" $ "name" "holdfast" "namespace" .Release.Namespace) }}
 spec:
   hard:
     pods: 1M
@@ -9,5 +10,5 @@ spec:
     matchExpressions:
       - scopeName: PriorityClass
         operator: In
-        values: [system-node-critical]
+        values: [{{ $class | quote }}]
 {{- end }}

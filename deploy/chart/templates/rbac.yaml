@@ -1,8 +1,8 @@
 {{- $taints := include "holdfast.isOn" (dict "values" .Values "key" "taintCovered") -}}
 apiVersion: v1
 kind: ServiceAccount
-{{ include "holdfast.metadata" (dict "name" "holdfast" "namespace" .Release.Namespace) }}
-{{ include "holdfast.grant" (dict "release" .Release "name" "holdfast") }}
+{{ include "holdfast.metadata" (dict "root" $ "name" "holdfast" "namespace" .Release.Namespace) }}
+{{ include "holdfast.grant" (dict "root" $ "name" "holdfast") }}
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, watch{{ if or $taints .Values.drain.enabled }}, patch{{ end }}]
@@ -10,11 +10,11 @@ kind: ServiceAccount
     resources: [flowschemas]
     resourceNames: [holdfast]
     verbs: [get]
-{{ include "holdfast.grant" (dict "release" .Release "name" "holdfast-node-leases" "namespace" "kube-node-lease") }}
+{{ include "holdfast.grant" (dict "root" $ "name" "holdfast-node-leases" "namespace" "kube-node-lease") }}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch, patch]
-{{ include "holdfast.grant" (dict "release" .Release "name" "holdfast" "namespace" "default") }}
+{{ include "holdfast.grant" (dict "root" $ "name" "holdfast" "namespace" "default") }}
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     resourceNames: [kubernetes]
@@ -23,7 +23,7 @@ kind: ServiceAccount
     resources: [events]
     verbs: [create]
 {{- if .Values.drain.enabled }}
-{{ include "holdfast.grant" (dict "release" .Release "name" "holdfast-drain") }}
+{{ include "holdfast.grant" (dict "root" $ "name" "holdfast-drain") }}
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
@@ -45,7 +45,7 @@ kind: ServiceAccount
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [get]
-{{ include "holdfast.grant" (dict "release" .Release "name" "holdfast-drain" "namespace" .Release.Namespace) }}
+{{ include "holdfast.grant" (dict "root" $ "name" "holdfast-drain" "namespace" .Release.Namespace) }}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list, create, patch, delete]
