@@ -1,5 +1,5 @@
 image:
-  # What `cargo xtask image` calls it. Push it to your own registry, and name that here.
+  # Where the nodes pull the image from. If you push it to a registry of your own, name that here.
   repository: localhost/holdfast
   # Empty means the chart's appVersion.
   tag: ""

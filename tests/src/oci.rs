@@ -1,4 +1,4 @@
-//! Packs one executable into an image archive, with no container engine.
+//! Packs an executable into an image archive, with no container engine.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -23,16 +23,52 @@ pub fn archive_with_net_admin(
     executable: &[u8],
     settings: Value,
 ) -> Result<Vec<u8>> {
+    of_layer(name, layer_with_net_admin(path, executable)?, settings)
+}
+
+/// An OCI layout of one image index: for each architecture and its executable, the image of
+/// [`archive_with_net_admin`].
+pub fn index_with_net_admin(
+    name: &str,
+    path: &str,
+    executables: &[(&str, &[u8])],
+    settings: Value,
+) -> Result<Vec<u8>> {
+    let (mut manifests, mut blobs) = (Vec::new(), Vec::new());
+    for (architecture, executable) in executables {
+        let layer = layer_with_net_admin(path, executable)?;
+        let [mut manifest, config, layer] = image(architecture, layer, &settings);
+        manifest.descriptor["platform"] = json!({ "architecture": architecture, "os": "linux" });
+        manifests.push(manifest.descriptor.clone());
+        blobs.extend([manifest, config, layer]);
+    }
+    let index = json!({
+        "schemaVersion": 2,
+        "mediaType": "application/vnd.oci.image.index.v1+json",
+        "manifests": manifests,
+    });
+    let index = Blob::new("index.v1+json", index.to_string().into());
+    layout(name, index, &blobs, None)
+}
+
+fn layer_with_net_admin(path: &str, executable: &[u8]) -> Result<Vec<u8>> {
     // `struct vfs_cap_data` of revision 2. The effective bit would make a start without it fail.
     let capability = [0x0200_0000, 1 << CAP_NET_ADMIN, 0, 0, 0].map(u32::to_le_bytes);
-    let layer = tar(0o755, [(path, executable)], Some(capability.as_flattened()))?;
-    of_layer(name, layer, settings)
+    tar(0o755, [(path, executable)], Some(capability.as_flattened()))
 }
 
 fn of_layer(name: &str, layer: Vec<u8>, settings: Value) -> Result<Vec<u8>> {
+    let [manifest, config, layer] = image(ARCH, layer, &settings);
+    let for_docker =
+        json!([{ "Config": config.path, "RepoTags": [name], "Layers": [layer.path] }]).to_string();
+    layout(name, manifest, &[config, layer], Some(&for_docker))
+}
+
+/// The manifest, the configuration and the layer.
+fn image(architecture: &str, layer: Vec<u8>, settings: &Value) -> [Blob; 3] {
     let layer = Blob::new("layer.v1.tar", layer);
     let config = json!({
-        "architecture": ARCH,
+        "architecture": architecture,
         "os": "linux",
         "config": settings,
         "rootfs": { "type": "layers", "diff_ids": [layer.descriptor["digest"]] },
@@ -44,22 +80,25 @@ fn of_layer(name: &str, layer: Vec<u8>, settings: Value) -> Result<Vec<u8>> {
         "config": config.descriptor,
         "layers": [layer.descriptor],
     });
-    let mut manifest = Blob::new("manifest.v1+json", manifest.to_string().into());
-    manifest.descriptor["annotations"] = json!({
+    let manifest = Blob::new("manifest.v1+json", manifest.to_string().into());
+    [manifest, config, layer]
+}
+
+/// `top` is the manifest or index that gets the name, and `rest` is all that it leads to.
+fn layout(name: &str, mut top: Blob, rest: &[Blob], for_docker: Option<&str>) -> Result<Vec<u8>> {
+    top.descriptor["annotations"] = json!({
         "io.containerd.image.name": name,
         "org.opencontainers.image.ref.name": name.rsplit(':').next(),
     });
-
-    let index = json!({ "schemaVersion": 2, "manifests": [manifest.descriptor] }).to_string();
-    let for_docker =
-        json!([{ "Config": config.path, "RepoTags": [name], "Layers": [layer.path] }]).to_string();
-    let lists = [
+    let index = json!({ "schemaVersion": 2, "manifests": [top.descriptor] }).to_string();
+    let mut files = vec![
         ("oci-layout", r#"{"imageLayoutVersion":"1.0.0"}"#.as_bytes()),
         ("index.json", index.as_bytes()),
-        ("manifest.json", for_docker.as_bytes()),
     ];
-    let blobs = [&manifest, &config, &layer].map(|blob| (blob.path.as_str(), &blob.bytes[..]));
-    tar(0o644, lists.into_iter().chain(blobs), None)
+    files.extend(for_docker.map(|list| ("manifest.json", list.as_bytes())));
+    let blobs = [&top].into_iter().chain(rest);
+    files.extend(blobs.map(|blob| (blob.path.as_str(), &blob.bytes[..])));
+    tar(0o644, files, None)
 }
 
 struct Blob {

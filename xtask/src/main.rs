@@ -3,6 +3,7 @@
 mod bench;
 mod cargo;
 mod demo;
+mod dist;
 mod image;
 mod kubernetes;
 mod lab;
@@ -20,6 +21,8 @@ enum Task {
     Bench(bench::Args),
     /// Show Holdfast at work on a real control plane
     Demo(demo::Args),
+    /// Build the files of a release: image index, chart, command-line archives, krew manifest
+    Dist(dist::Args),
     /// Build the container image, with no container engine
     Image(image::Args),
     /// Write the files that are generated from the chart and the config's types
@@ -36,6 +39,7 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Bench(args) => bench::run(args),
         Task::Demo(args) => demo::run(args),
+        Task::Dist(args) => dist::run(args),
         Task::Image(args) => image::run(args),
         Task::Manifests => manifests::run(),
         Task::Lab(args) => lab::run(args),

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{cargo, lab, oci};
 
@@ -32,8 +32,9 @@ impl Profile {
         }
     }
 
-    /// The flags after `--` reach only the last crate, so no dependency is built again for them.
-    fn cargo_args(self) -> String {
+    /// The arguments that make cargo build the static binary. The flags after `--` reach only the
+    /// last crate, so no dependency is built again for them.
+    pub fn cargo_args(self) -> String {
         let name = match self {
             Self::Dev => "dev",
             Self::Release => "release",
@@ -77,14 +78,8 @@ impl Image {
             "cannot build the static binary; linking it needs glibc's libc.a"
         );
 
-        let settings = json!({
-            "Env": ["PATH=/"],
-            "User": "65532:65532",
-            "Entrypoint": ["/holdfast"],
-            "Cmd": ["run"],
-        });
         let archive =
-            oci::archive_with_net_admin(name, "holdfast", &fs::read(&image.binary)?, settings)?;
+            oci::archive_with_net_admin(name, "holdfast", &fs::read(&image.binary)?, settings())?;
         // Another test may be reading the last one.
         let mut file = tempfile::Builder::new()
             .permissions(PermissionsExt::from_mode(0o644))
@@ -93,6 +88,20 @@ impl Image {
         file.persist(&image.archive)?;
         Ok(image)
     }
+
+    /// The archive of one image index, from a static binary for each architecture.
+    pub fn index(name: &str, binaries: &[(&str, &[u8])]) -> Result<Vec<u8>> {
+        oci::index_with_net_admin(name, "holdfast", binaries, settings())
+    }
+}
+
+fn settings() -> Value {
+    json!({
+        "Env": ["PATH=/"],
+        "User": "65532:65532",
+        "Entrypoint": ["/holdfast"],
+        "Cmd": ["run"],
+    })
 }
 
 #[cfg(test)]
