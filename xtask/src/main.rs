@@ -7,6 +7,7 @@ mod dist;
 mod image;
 mod kubernetes;
 mod lab;
+mod lint;
 mod manifests;
 mod sim;
 mod test;
@@ -25,6 +26,8 @@ enum Task {
     Dist(dist::Args),
     /// Build the container image, with no container engine
     Image(image::Args),
+    /// Check the dependencies' licences and sources, and the GitHub workflows
+    Lint,
     /// Write the files that are generated from the chart and the config's types
     Manifests,
     /// Run a local cluster until Ctrl-C, or start and end faults in it
@@ -41,6 +44,7 @@ fn main() -> anyhow::Result<()> {
         Task::Demo(args) => demo::run(args),
         Task::Dist(args) => dist::run(args),
         Task::Image(args) => image::run(args),
+        Task::Lint => lint::run(),
         Task::Manifests => manifests::run(),
         Task::Lab(args) => lab::run(args),
         Task::Sim(args) => sim::run(args),

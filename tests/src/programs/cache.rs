@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{LIBRARIES, Program};
+use super::LIBRARIES;
 
 pub struct Cache(PathBuf);
 
@@ -36,7 +36,7 @@ impl Cache {
     pub(super) fn get_or_fill(
         &self,
         entry: &str,
-        programs: &[Program],
+        programs: &[&str],
         unpack: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<PathBuf> {
         let directory = self.0.join(entry);
@@ -55,7 +55,7 @@ impl Cache {
         let staged = scratch.join(".staged");
         fs::create_dir_all(&staged)?;
         unpack(&scratch)?;
-        for name in programs.iter().map(|program| program.file_name()) {
+        for name in programs {
             let found = find_executable(&scratch, name)?
                 .with_context(|| format!("{entry} holds no {name}"))?;
             fs::rename(found, staged.join(name))?;
@@ -121,9 +121,7 @@ mod tests {
         thread::scope(|scope| {
             for _ in 0..4 {
                 scope.spawn(|| {
-                    let entry = cache
-                        .get_or_fill("etcd-1", &[Program::Etcd], slowly)
-                        .unwrap();
+                    let entry = cache.get_or_fill("etcd-1", &["etcd"], slowly).unwrap();
                     assert!(entry.join("etcd").is_file());
                 });
             }
@@ -136,14 +134,12 @@ mod tests {
         let home = tempfile::tempdir().unwrap();
         let cache = Cache(home.path().into());
         let error = cache
-            .get_or_fill("both-1", &[Program::Etcd, Program::Helm], unpack_etcd)
+            .get_or_fill("both-1", &["etcd", "helm"], unpack_etcd)
             .unwrap_err();
         assert_eq!(error.to_string(), "both-1 holds no helm");
         assert!(!home.path().join("both-1").exists());
 
-        cache
-            .get_or_fill("etcd-1", &[Program::Etcd], unpack_etcd)
-            .unwrap();
+        cache.get_or_fill("etcd-1", &["etcd"], unpack_etcd).unwrap();
         assert!(!home.path().join("partial").exists());
     }
 }

@@ -4,6 +4,7 @@ mod apt;
 mod cache;
 mod conda;
 mod kubernetes;
+mod linter;
 mod package;
 mod release;
 
@@ -14,6 +15,7 @@ use anyhow::{Context, Result, ensure};
 
 pub(crate) use cache::Cache;
 pub use kubernetes::{KUBERNETES_VARIABLE, Kubernetes, KubernetesVersion};
+pub use linter::Linter;
 pub use package::ARCH;
 use package::Package;
 
@@ -79,30 +81,10 @@ impl Program {
 
     /// Where the program is, after fetching it if need be.
     pub fn path(self) -> Result<PathBuf> {
-        if let Some(directory) = env::var_os(DIRECTORY_VARIABLE) {
-            let directory = std::path::absolute(directory)?;
-            ensure!(
-                directory.is_dir(),
-                "{DIRECTORY_VARIABLE} names {}, which is not a directory",
-                directory.display()
-            );
-            let path = directory.join(self.file_name());
-            if path.is_file() {
-                return Ok(path);
-            }
-        }
-        let package = Package::holding(self, KubernetesVersion::selected()?);
-        let cache = Cache::of_user()?;
-        let directory = cache
-            .get_or_fill(&package.label(), package.programs, |scratch| fetch(&package, scratch))
-            .with_context(|| {
-                format!(
-                    "cannot fetch {}; to supply `{}` yourself, name its directory in {DIRECTORY_VARIABLE}",
-                    package.label(),
-                    self.file_name()
-                )
-            })?;
-        Ok(directory.join(self.file_name()))
+        locate(
+            self.file_name(),
+            &Package::holding(self, KubernetesVersion::selected()?),
+        )
     }
 
     pub fn command(self) -> Result<std::process::Command> {
@@ -144,6 +126,31 @@ pub fn holdfast_binary() -> Result<PathBuf> {
         path.display()
     );
     Ok(path)
+}
+
+/// Finds the program called `name`, which comes in `package`.
+fn locate(name: &str, package: &Package) -> Result<PathBuf> {
+    if let Some(directory) = env::var_os(DIRECTORY_VARIABLE) {
+        let directory = std::path::absolute(directory)?;
+        ensure!(
+            directory.is_dir(),
+            "{DIRECTORY_VARIABLE} names {}, which is not a directory",
+            directory.display()
+        );
+        let path = directory.join(name);
+        if path.is_file() {
+            return Ok(path);
+        }
+    }
+    let (label, programs) = (package.label(), package.file_names());
+    let directory = Cache::of_user()?
+        .get_or_fill(&label, &programs, |scratch| fetch(package, scratch))
+        .with_context(|| {
+            format!(
+                "cannot fetch {label}; to supply `{name}` yourself, name its directory in {DIRECTORY_VARIABLE}"
+            )
+        })?;
+    Ok(directory.join(name))
 }
 
 /// Unpacks the package somewhere under `scratch`, from the first source that offers it.

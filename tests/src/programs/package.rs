@@ -10,6 +10,7 @@ use super::release::{Form, Release};
 pub struct Package {
     pub name: &'static str,
     pub version: &'static str,
+    /// Empty for a package whose one program has its name.
     pub programs: &'static [Program],
     pub conda: &'static [&'static str],
     pub debian: Option<DebianPackage>,
@@ -37,6 +38,13 @@ impl Package {
             Promtool => prometheus("2.42.0"),
             Haproxy => haproxy("2.6.12"),
             Busybox => busybox(),
+        }
+    }
+
+    pub fn file_names(&self) -> Vec<&'static str> {
+        match self.programs {
+            [] => vec![self.name],
+            programs => programs.iter().map(|it| it.file_name()).collect(),
         }
     }
 
@@ -192,6 +200,6 @@ fn busybox() -> Package {
     }
 }
 
-fn github(repository: &str, version: &str) -> String {
+pub fn github(repository: &str, version: &str) -> String {
     format!("https://github.com/{repository}/releases/download/v{version}")
 }
