@@ -61,6 +61,7 @@ impl Writers {
             "apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": { "name": self.name },
             "spec": {
                 "replicas": self.replicas,
+                "serviceName": self.name,
                 "podManagementPolicy": "Parallel",
                 "selector": { "matchLabels": labels },
                 "template": { "metadata": { "labels": labels }, "spec": pod },

@@ -200,6 +200,10 @@ impl Workload {
             "DaemonSet" => {}
             _ => spec["replicas"] = self.replicas.into(),
         }
+        if self.kind == "StatefulSet" {
+            // Older versions of Kubernetes require it.
+            spec["serviceName"] = json!(self.name);
+        }
         if self.kind == "StatefulSet" && !self.is_ordered {
             spec["podManagementPolicy"] = "Parallel".into();
         }

@@ -26,7 +26,8 @@ impl Lab {
     /// Applies YAML or JSON manifests.
     pub async fn apply(&self, manifests: &str) -> Result<()> {
         let mut file = tempfile::NamedTempFile::new()?;
-        file.write_all(manifests.as_bytes())?;
+        // Without the marker, kubectl 1.30 takes YAML that starts with `{` for JSON.
+        write!(file, "---\n{manifests}")?;
         let path = file.path().to_string_lossy();
         self.kubectl([
             "apply",
