@@ -25,12 +25,16 @@ pub fn check(path: &Path) -> anyhow::Result<()> {
     } else {
         files::content(path)
     };
-    let file = bytes.and_then(|bytes| ConfigFile::parse(&bytes).map_err(|error| error.to_string()));
-    let file = file.map_err(|why| anyhow!("{}: {why}", path.display()))?;
+    // What a failed `kubectl get` leaves in a pipe.
+    if bytes.as_ref().is_ok_and(Vec::is_empty) {
+        eprintln!("warning: the input is empty, so these are the defaults");
+    }
+    let found = bytes.and_then(|bytes| ConfigFile::find(&bytes).map_err(|error| error.to_string()));
+    let (file, source) = found.map_err(|why| anyhow!("{}: {why}", path.display()))?;
     let mut out = io::stdout().lock();
     write!(
         out,
-        "# The config is valid. Its settings:\n{}",
+        "# {source} is valid. Its settings:\n{}",
         serde_saphyr::to_string(file.for_node(&Labels::new()).0)?
     )?;
     for (name, config) in file.overrides() {
@@ -49,6 +53,7 @@ pub fn check(path: &Path) -> anyhow::Result<()> {
 pub struct Settings {
     live: watch::Sender<LiveConfig>,
     in_force: watch::Sender<Arc<Config>>,
+    refusal: watch::Sender<Option<String>>,
     /// The file, and what it held at the start.
     source: Option<(PathBuf, files::Content)>,
 }
@@ -80,6 +85,7 @@ impl Settings {
         };
         let in_force = watch::Sender::new(Arc::new(live.in_force()));
         Ok(Self {
+            refusal: watch::Sender::new(live.status().refused),
             live: watch::Sender::new(live),
             in_force,
             source: path.map(|path| (path, content)),
@@ -88,6 +94,11 @@ impl Settings {
 
     pub fn subscribe(&self) -> watch::Receiver<Arc<Config>> {
         self.in_force.subscribe()
+    }
+
+    /// Why the file on disk is not in force.
+    pub fn refusal(&self) -> watch::Receiver<Option<String>> {
+        self.refusal.subscribe()
     }
 
     pub fn status(&self) -> ConfigStatus {
@@ -127,7 +138,11 @@ impl Settings {
                     None => tracing::info!("the config was reloaded"),
                 },
             );
-            let waiting = self.status().needs_restart;
+            let status = self.status();
+            if *self.refusal.borrow() != status.refused {
+                self.refusal.send_replace(status.refused);
+            }
+            let waiting = status.needs_restart;
             if !waiting.is_empty() {
                 tracing::warn!(
                     keys = waiting.join(", "),

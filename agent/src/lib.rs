@@ -6,6 +6,7 @@ pub mod cli;
 pub mod clock;
 pub mod cluster;
 pub mod config;
+mod config_events;
 mod cordon;
 pub mod doctor;
 pub mod drain;

@@ -18,7 +18,7 @@ use crate::config::Settings;
 use crate::status::{Metrics, Sources};
 use crate::store::Store;
 use crate::tasks::Tasks;
-use crate::{clock, cluster, drain, heartbeat, logging, reconnect, status};
+use crate::{clock, cluster, config_events, drain, heartbeat, logging, reconnect, status};
 
 /// Where the agent runs, and with what. `holdfast doctor` takes the same.
 #[derive(Debug, clap::Args)]
@@ -193,6 +193,9 @@ fn start_tasks(shared: Shared, metrics_address: Option<SocketAddr>) -> Tasks<Sha
     tasks.keep_running("notices", pass_on_notices);
     tasks.keep_running("credentials", |it| it.credentials.follow());
     tasks.keep_running("config", |it| it.settings.follow(it.store));
+    tasks.keep_running("config events", |it| {
+        config_events::report_refusals(it.settings.refusal(), it.heartbeat, it.store, it.node_name)
+    });
     tasks.keep_running("dns", |it| {
         let seed = it.credentials.current().seed.clone();
         cluster::resolve_names(seed, it.heartbeat, it.settings.subscribe())

@@ -27,7 +27,7 @@ impl Sources {
     pub(super) fn status(&self) -> Status {
         let heartbeat = self.heartbeat.snapshot();
         let now = clock::now();
-        Status {
+        let mut status = Status {
             node: self.node_name.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
             time: now.wall,
@@ -37,6 +37,8 @@ impl Sources {
             config: self.settings.status(),
             store: self.store.status(),
             credentials_error: self.credentials.error(),
-        }
+        };
+        status.heartbeat.summary = status.summary();
+        status
     }
 }

@@ -1,21 +1,17 @@
 //! Reads the whole file, and picks the settings for one node.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::key_index::KeyIndex;
+use super::yaml::{MAX_BYTES, Yaml};
 use super::{
-    ApiConfig, Config, Conflict, DrainConfig, HeartbeatConfig, MetricsConfig, Mode, StatusConfig,
+    ApiConfig, Config, ConfigError, Conflict, DrainConfig, HeartbeatConfig, MetricsConfig, Mode,
+    StatusConfig,
 };
-use crate::text::{clipped, printable};
-
-/// A ConfigMap can hold no more than this.
-pub const MAX_BYTES: usize = 1 << 20;
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -60,6 +56,24 @@ struct WrittenKeys {
     overrides: Vec<Value>,
 }
 
+/// Where the config stands in a YAML document.
+pub(super) trait Layout {
+    /// What comes before the config's own dotted keys.
+    const PREFIX: &str;
+
+    fn read<T: DeserializeOwned + Default>(yaml: Yaml) -> Result<T, ConfigError>;
+}
+
+struct WholeFile;
+
+impl Layout for WholeFile {
+    const PREFIX: &str = "";
+
+    fn read<T: DeserializeOwned + Default>(yaml: Yaml) -> Result<T, ConfigError> {
+        yaml.read()
+    }
+}
+
 /// The file's JSON schema, in the draft that Helm and editors read.
 pub fn schema() -> schemars::Schema {
     schemars::generate::SchemaSettings::draft07()
@@ -83,12 +97,13 @@ struct Variant {
 
 impl ConfigFile {
     pub fn parse(bytes: &[u8]) -> Result<Self, ConfigError> {
-        if bytes.len() > MAX_BYTES {
-            return Err(ConfigError::of_file("the file is over the limit of 1 MiB"));
-        }
-        let text = str::from_utf8(bytes).map_err(|error| {
-            ConfigError::of_file(format!("the file must be saved as UTF-8: {error}"))
-        })?;
+        Self::parse_in::<WholeFile>(Yaml::new(bytes)?)
+    }
+
+    pub(super) fn parse_in<L: Layout>(yaml: Yaml) -> Result<Self, ConfigError> {
+        let refuse = |place: &str, Conflict { key, advice }| {
+            yaml.refuse(format!("{}{place}{key}", L::PREFIX), advice)
+        };
         let Document {
             heartbeat,
             api,
@@ -96,7 +111,7 @@ impl ConfigFile {
             status,
             metrics,
             overrides,
-        } = read(text)?;
+        } = L::read(yaml)?;
         let base = Config {
             heartbeat,
             api,
@@ -104,14 +119,15 @@ impl ConfigFile {
             status,
             metrics,
         };
-        base.check()
-            .map_err(|conflict| ConfigError::of_conflict(text, "", conflict))?;
+        (base.check())
+            .and_then(|()| check_copies(&base, overrides.len()))
+            .map_err(|conflict| refuse("", conflict))?;
 
-        let written = read::<WrittenKeys>(text)?.overrides;
+        let written = L::read::<WrittenKeys>(yaml)?.overrides;
         let mut variants = Vec::new();
         for (index, (entry, written)) in overrides.into_iter().zip(written).enumerate() {
             let place = format!("overrides[{index}]");
-            let refuse = |conflict| ConfigError::of_conflict(text, &format!("{place}."), conflict);
+            let refuse = |conflict| refuse(&format!("{place}."), conflict);
             if entry.match_labels.is_empty() {
                 let advice = "this would match every node: name at least one label".into();
                 return Err(refuse(Conflict {
@@ -168,12 +184,34 @@ impl ConfigFile {
             .map(|variant| (variant.name.as_str(), &variant.config))
     }
 
+    pub(super) fn change_all(&mut self, change: impl Fn(&mut Config)) {
+        change(&mut self.base);
+        (self.variants.iter_mut()).for_each(|variant| change(&mut variant.config));
+    }
+
     /// Whether any override looks at this label.
     pub fn uses_label(&self, key: &str) -> bool {
         self.variants
             .iter()
             .any(|variant| variant.labels.contains_key(key))
     }
+}
+
+/// Each override holds a copy of the settings, so the two multiply.
+fn check_copies(base: &Config, overrides: usize) -> Result<(), Conflict> {
+    let bytes = serde_json::to_vec(base).map_or(0, |json| json.len());
+    if bytes * overrides > MAX_BYTES {
+        let advice = format!(
+            "{overrides} copies of {bytes} bytes of settings are over the limit of 1 MiB: \
+             use at most {} overrides, or shorter lists",
+            MAX_BYTES / bytes
+        );
+        return Err(Conflict {
+            key: "overrides",
+            advice,
+        });
+    }
+    Ok(())
 }
 
 impl Override {
@@ -194,69 +232,5 @@ fn copy_written(from: &Value, written: &Value, to: &mut Value) {
             }
         }
         _ => *to = from.clone(),
-    }
-}
-
-fn read<T: DeserializeOwned + Default>(text: &str) -> Result<T, ConfigError> {
-    let options = serde_saphyr::options! { strict_booleans: true };
-    match serde_saphyr::from_str_with_options::<Option<T>>(text, options) {
-        Ok(document) => Ok(document.unwrap_or_default()),
-        Err(error) => Err(ConfigError::of_yaml(text, &error)),
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub struct ConfigError {
-    pub key: Option<String>,
-    pub line: Option<u64>,
-    pub advice: String,
-}
-
-impl ConfigError {
-    fn of_file(advice: impl Into<String>) -> Self {
-        Self {
-            key: None,
-            line: None,
-            advice: advice.into(),
-        }
-    }
-
-    fn of_yaml(text: &str, error: &serde_saphyr::Error) -> Self {
-        use serde_saphyr::MessageFormatter;
-        let location = error.location();
-        Self {
-            key: location
-                .and_then(|location| KeyIndex::of(text).key_at(location).map(str::to_owned)),
-            line: location.map(|location| location.line()),
-            advice: serde_saphyr::UserMessageFormatter
-                .format_message(error.without_snippet())
-                .into_owned(),
-        }
-    }
-
-    fn of_conflict(text: &str, prefix: &str, conflict: Conflict) -> Self {
-        let key_index = KeyIndex::of(text);
-        let key = format!("{prefix}{}", conflict.key);
-        // The key may be inherited or a default. Then the line of its section is the nearest there is.
-        let line = key_index
-            .line_of(&key)
-            .or_else(|| key_index.line_of(key.rsplit_once('.')?.0));
-        Self {
-            key: Some(key),
-            line,
-            advice: conflict.advice,
-        }
-    }
-}
-
-impl fmt::Display for ConfigError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(line) = self.line {
-            write!(f, "line {line}: ")?;
-        }
-        if let Some(key) = &self.key {
-            write!(f, "{}: ", printable(&clipped(key, 200)))?;
-        }
-        f.write_str(&printable(&clipped(&self.advice, 600)))
     }
 }

@@ -66,6 +66,8 @@ impl HeartbeatConfig {
     pub const USUAL_GRACE: Duration = Duration::from_secs(50);
     /// The time that a renewal is given to land once an outage has ended.
     pub const LANDING: Duration = Duration::from_millis(1500);
+    /// How much shorter than the grace period `rideThrough: auto` is, up to 1,000 nodes.
+    pub(crate) const AUTO_MARGIN: Duration = Duration::from_secs(7);
     const MIN_RENEWAL_AGE: Duration = Duration::from_secs(1);
     const MIN_GRACE: Span = Span::from_secs(5);
 
@@ -102,10 +104,9 @@ impl HeartbeatConfig {
                 advice,
             });
         }
-        let first_renewal = self
-            .ride_through
-            .fixed()
-            .map_or(Duration::ZERO, |ride| grace.0 - ride.0 - Self::LANDING);
+        let automatic = grace.0.saturating_sub(Self::AUTO_MARGIN);
+        let ride_through = self.ride_through.fixed().map_or(automatic, |ride| ride.0);
+        let first_renewal = grace.0 - ride_through - Self::LANDING;
         if self.max_cover.0 <= first_renewal {
             let advice = format!(
                 "{} runs out before a renewal is due: use more than {}, or mode: observe to renew nothing",

@@ -28,6 +28,11 @@ pub struct ConfigStatus {
     pub needs_restart: Vec<String>,
 }
 
+/// How the status and the Event report [`ConfigStatus::refused`].
+pub fn refusal_sentence(why: &str) -> String {
+    format!("The config is refused, and the last good one is in force: {why}")
+}
+
 #[derive(Clone, Debug)]
 pub struct LiveConfig {
     path: Option<String>,

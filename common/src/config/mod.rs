@@ -4,21 +4,29 @@
 mod api;
 mod auto;
 mod drain;
+mod error;
 mod file;
 mod heartbeat;
-mod key_index;
 mod live;
+mod manifest;
 mod node;
+mod outline;
 mod section;
+mod source;
 #[cfg(test)]
 mod tests;
+mod values;
+mod yaml;
 
 pub use self::api::{ApiConfig, Endpoint, PlainHttpUrl};
 pub use self::auto::Auto;
 pub use self::drain::*;
-pub use self::file::{ConfigError, ConfigFile, Labels, MAX_BYTES, schema};
+pub use self::error::ConfigError;
+pub use self::file::{ConfigFile, Labels, schema};
 pub use self::heartbeat::{HeartbeatConfig, Mode};
-pub use self::live::{ConfigStatus, LastGood, LiveConfig};
+pub use self::live::{ConfigStatus, LastGood, LiveConfig, refusal_sentence};
 pub use self::node::{Config, MetricsConfig, StatusConfig};
 pub use self::section::Conflict;
 use self::section::or_default;
+pub use self::source::Source;
+pub use self::yaml::MAX_BYTES;

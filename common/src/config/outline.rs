@@ -1,119 +1,139 @@
-//! Where each key stands in the file, so that an error can give both the key and the line.
+//! A YAML document with the place of each key, so that an error can give both the key and the line.
 
 use std::fmt;
 
 use serde::Deserialize;
-use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde::de::{Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{Location, Spanned};
 
-/// Dotted keys, such as `overrides[0].heartbeat.mode`, with line and column, in file order.
 #[derive(Default)]
-pub struct KeyIndex(Vec<(String, (u64, u64))>);
+pub enum Outline {
+    Map(Vec<Entry>),
+    List(Vec<Outline>),
+    Text(String),
+    Bool(bool),
+    #[default]
+    Other,
+}
 
-impl KeyIndex {
-    /// Empty where the text is not YAML.
-    pub fn of(text: &str) -> Self {
-        serde_saphyr::from_str(text).unwrap_or_default()
+pub struct Entry {
+    pub key: String,
+    pub line: u64,
+    column: u64,
+    pub value: Outline,
+}
+
+impl Outline {
+    pub fn entries(&self) -> &[Entry] {
+        match self {
+            Self::Map(entries) => entries,
+            _ => &[],
+        }
+    }
+
+    pub fn items(&self) -> &[Self] {
+        match self {
+            Self::List(items) => items,
+            _ => &[],
+        }
+    }
+
+    pub fn entry(&self, key: &str) -> Option<&Entry> {
+        self.entries().iter().find(|entry| entry.key == key)
+    }
+
+    /// `key` is dotted, such as `overrides[0].heartbeat.mode`.
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        key.split(['.', '['])
+            .try_fold(self, |outline, step| match step.strip_suffix(']') {
+                Some(index) => outline.items().get(index.parse::<usize>().ok()?),
+                None => Some(&outline.entry(step)?.value),
+            })
+    }
+
+    pub fn text(&self, key: &str) -> Option<&str> {
+        match self.get(key)? {
+            Self::Text(text) => Some(text),
+            _ => None,
+        }
     }
 
     pub fn line_of(&self, key: &str) -> Option<u64> {
-        self.0
-            .iter()
-            .find(|(found, _)| found == key)
-            .map(|(_, (line, _))| *line)
+        let entry = match key.rsplit_once('.') {
+            Some((section, name)) => self.get(section)?.entry(name),
+            None => self.entry(key),
+        };
+        entry.map(|entry| entry.line)
     }
 
-    pub fn key_at(&self, location: Location) -> Option<&str> {
-        let before = self
-            .0
-            .iter()
-            .rev()
-            .find(|(_, place)| *place <= (location.line(), location.column()));
-        before.map(|(key, _)| key.as_str())
+    /// The last key that starts at or before `location`, dotted.
+    pub fn key_at(&self, location: Location) -> Option<String> {
+        let path = self.path_to((location.line(), location.column()))?;
+        Some(path.strip_prefix('.').unwrap_or(&path).to_owned())
     }
-}
 
-impl<'de> Deserialize<'de> for KeyIndex {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let mut key_index = Self::default();
-        Walk {
-            key: String::new(),
-            key_index: &mut key_index,
+    fn path_to(&self, place: (u64, u64)) -> Option<String> {
+        let mut entries = self.entries().iter();
+        if let Some(entry) = entries.rfind(|entry| (entry.line, entry.column) <= place) {
+            let rest = entry.value.path_to(place).unwrap_or_default();
+            return Some(format!(".{}{rest}", entry.key));
         }
-        .deserialize(deserializer)?;
-        Ok(key_index)
+        let mut items = self.items().iter().enumerate().rev();
+        items.find_map(|(index, item)| Some(format!("[{index}]{}", item.path_to(place)?)))
     }
 }
 
-struct Walk<'a> {
-    key: String,
-    key_index: &'a mut KeyIndex,
-}
-
-impl<'de> DeserializeSeed<'de> for Walk<'_> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        deserializer.deserialize_any(self)
+impl<'de> Deserialize<'de> for Outline {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(OutlineVisitor)
     }
 }
+
+struct OutlineVisitor;
 
 macro_rules! skip_scalars {
     ($($visit:ident($($scalar:ty)?)),*) => {
-        $(fn $visit<E: Error>(self $(, _: $scalar)?) -> Result<(), E> {
-            Ok(())
+        $(fn $visit<E: Error>(self $(, _: $scalar)?) -> Result<Outline, E> {
+            Ok(Outline::Other)
         })*
     };
 }
 
-impl<'de> Visitor<'de> for Walk<'_> {
-    type Value = ();
+impl<'de> Visitor<'de> for OutlineVisitor {
+    type Value = Outline;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("any YAML")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        while let Some(Spanned::<String> {
-            value, referenced, ..
-        }) = map.next_key()?
-        {
-            let key = if self.key.is_empty() {
-                value
-            } else {
-                format!("{}.{value}", self.key)
-            };
-            self.key_index
-                .0
-                .push((key.clone(), (referenced.line(), referenced.column())));
-            map.next_value_seed(Walk {
-                key,
-                key_index: self.key_index,
-            })?;
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Outline, A::Error> {
+        let mut entries = Vec::new();
+        while let Some((key, value)) = map.next_entry::<Spanned<String>, _>()? {
+            entries.push(Entry {
+                line: key.referenced.line(),
+                column: key.referenced.column(),
+                key: key.value,
+                value,
+            });
         }
-        Ok(())
+        Ok(Outline::Map(entries))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        let mut index = 0;
-        while items
-            .next_element_seed(Walk {
-                key: format!("{}[{index}]", self.key),
-                key_index: self.key_index,
-            })?
-            .is_some()
-        {
-            index += 1;
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Outline, A::Error> {
+        let mut items = Vec::new();
+        while let Some(item) = list.next_element()? {
+            items.push(item);
         }
-        Ok(())
+        Ok(Outline::List(items))
     }
 
-    skip_scalars!(
-        visit_unit(),
-        visit_bool(bool),
-        visit_i64(i64),
-        visit_u64(u64),
-        visit_f64(f64),
-        visit_str(&str)
-    );
+    fn visit_str<E: Error>(self, text: &str) -> Result<Outline, E> {
+        Ok(Outline::Text(text.into()))
+    }
+
+    fn visit_bool<E: Error>(self, value: bool) -> Result<Outline, E> {
+        Ok(Outline::Bool(value))
+    }
+
+    skip_scalars!(visit_unit(), visit_i64(i64), visit_u64(u64), visit_f64(f64));
 }

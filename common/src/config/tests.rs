@@ -92,6 +92,12 @@ fn an_error_gives_the_line_the_key_and_what_would_be_right() {
             "more than 11.5s",
         ),
         (
+            "heartbeat:\n  maxCover: 1ms\n",
+            2,
+            "heartbeat.maxCover",
+            "more than 5.5s",
+        ),
+        (
             "heartbeat:\n  kubeletHealthUrl: https://a/\n",
             2,
             "heartbeat.kubeletHealthUrl",
@@ -132,6 +138,24 @@ fn an_error_gives_the_line_the_key_and_what_would_be_right() {
             "{text:?} gave {shown}"
         );
     }
+}
+
+#[test]
+fn an_error_points_to_a_no_break_space() {
+    let error = ConfigFile::parse("heartbeat:\n  mode:\u{a0}observe\n  maxCover: 1m\n".as_bytes());
+    assert!(
+        error
+            .unwrap_err()
+            .advice
+            .ends_with("line 2 has a no-break space")
+    );
+}
+
+#[test]
+fn a_thousand_overrides_of_the_defaults_are_within_the_limits() {
+    let entry = "- {matchLabels: {a: b}, heartbeat: {mode: observe}}\n";
+    let file = parse(&format!("overrides:\n{}", entry.repeat(1000)));
+    assert_eq!(file.overrides().count(), 1000);
 }
 
 #[test]

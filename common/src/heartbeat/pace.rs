@@ -122,8 +122,10 @@ impl Adaptation {
         // A kubelet that renews every 5 s is never that late, so there the early age costs nothing.
         let is_too_costly = cluster.nodes.is_some_and(|nodes| nodes > LARGE_ABOVE_NODES)
             && kubelet_period * 11 / 10 > EARLY_RENEWAL_AGE;
-        let automatic =
-            grace.saturating_sub(Duration::from_secs(if is_too_costly { 13 } else { 7 }));
+        let automatic = grace.saturating_sub(match is_too_costly {
+            true => Duration::from_secs(13),
+            false => HeartbeatConfig::AUTO_MARGIN,
+        });
         let ride_through = config
             .ride_through
             .fixed()

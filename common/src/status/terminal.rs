@@ -20,7 +20,7 @@ impl Display for Status {
         writeln!(
             f,
             "{}\n",
-            printable(&format!("{}: {}", self.node, self.heartbeat.summary))
+            printable(&format!("{}: {}", self.node, self.summary()))
         )?;
         self.heartbeat.fmt(f)?;
 
@@ -44,7 +44,7 @@ impl Display for Status {
             config
                 .refused
                 .as_ref()
-                .map(|why| format!("edit refused, the last good config is in force: {why}")),
+                .map(|_| "edit refused, the last good config is in force"),
         )?;
         if !config.needs_restart.is_empty() {
             row(

@@ -5,8 +5,11 @@ use std::fmt;
 use serde::Serialize;
 
 use super::{
-    GraceSource, HeartbeatStatus, NotRenewing, Pace, ReconnectStatus, Unprotected, Writer,
+    GraceSource, HeartbeatStatus, NotRenewing, Pace, ReconnectStatus, Status, Unprotected, Writer,
 };
+use crate::config::refusal_sentence;
+
+const ALL_IS_WELL: &str = "All is well";
 
 /// The name that a variant has in the JSON, for metric labels and tables.
 pub fn name_of(variant: impl Serialize) -> String {
@@ -14,6 +17,19 @@ pub fn name_of(variant: impl Serialize) -> String {
         .ok()
         .and_then(|name| name.as_str().map(str::to_owned))
         .unwrap_or_default()
+}
+
+impl Status {
+    /// The first line: the heartbeat's summary, and a refused config. An agent of the first release
+    /// leaves the refusal out of its own.
+    pub fn summary(&self) -> String {
+        let summary = &self.heartbeat.summary;
+        match self.config.refused.as_deref().map(refusal_sentence) {
+            Some(refusal) if summary.starts_with(ALL_IS_WELL) => refusal,
+            Some(refusal) if !summary.ends_with(&refusal) => format!("{summary} {refusal}"),
+            _ => summary.clone(),
+        }
+    }
 }
 
 impl HeartbeatStatus {
@@ -56,7 +72,10 @@ impl HeartbeatStatus {
             _ if self.ignored_renewal => format!(
                 "Ignoring the Lease's holdfast/renewal annotation, which is dated over a year ahead. The Lease is {age} old."
             ),
-            (None, None) => format!("All is well: {} renewed the Lease {age} ago.", lease.writer),
+            (None, None) => format!(
+                "{ALL_IS_WELL}: {} renewed the Lease {age} ago.",
+                lease.writer
+            ),
         }
     }
 }

@@ -159,7 +159,14 @@ impl Install {
         let refused = status("the refusal", |it| it.config.refused.is_some()).await?;
         assert_eq!(refused.config.in_force, before.config.in_force);
         let shown = self.kubectl("exec daemonset/holdfast -- holdfast status");
-        assert!(shown.await?.contains("use at most 17.5s"));
+        let shown = shown.await?;
+        let first_line = shown.lines().next().unwrap_or_default();
+        assert!(first_line.contains("use at most 17.5s"), "{shown}");
+        let has_event = async || {
+            let events = ["get", "events", "--field-selector=reason=ConfigRefused"];
+            (self.lab.kubectl(events).await).is_ok_and(|it| it.contains("use at most 17.5s"))
+        };
+        wait_until("the Event", PATIENCE, has_event).await?;
 
         let (start, old) = (Instant::now(), self.pod().await?.uid());
         self.kubectl("rollout restart daemonset/holdfast").await?;

@@ -17,6 +17,8 @@ mod install_chart;
 mod install_cluster;
 mod install_from_git;
 mod install_rights;
+mod install_upgrade;
+mod install_values;
 mod lab_cluster;
 mod lab_sandbox;
 mod operate_config;

@@ -1,14 +1,14 @@
 //! The config of a running agent: edits, overrides, and the last good one.
 
 use std::fs;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use holdfast_common::config::Mode;
 use holdfast_common::status::Status;
 use holdfast_tests::agent::lab_of;
 use holdfast_tests::heartbeat::ProtectedNode;
-use holdfast_tests::lab::{self, Timers, unused_address};
+use holdfast_tests::lab::{self, Lab, Timers, unused_address, wait_until};
 
 const CANARY: &str = "
 overrides:
@@ -22,6 +22,27 @@ fn is_canary(status: &Status) -> bool {
     status.config.r#override.as_deref() == Some("canary")
         && heartbeat.mode == Mode::Renew
         && heartbeat.timing.max_cover_seconds.0 == 77.0
+}
+
+/// The messages of the Events about a refused config.
+async fn refusals(lab: &Lab) -> Result<Vec<String>> {
+    let events = [
+        "get",
+        "events",
+        "--field-selector=reason=ConfigRefused,type=Warning,involvedObject.name=node",
+        "--output=jsonpath={range .items[*]}{.message}{'\\n'}{end}",
+    ];
+    Ok(lab
+        .kubectl(events)
+        .await?
+        .lines()
+        .map(String::from)
+        .collect())
+}
+
+async fn wait_for_refusals(lab: &Lab, count: usize) -> Result<()> {
+    let is_posted = async || refusals(lab).await.is_ok_and(|it| it.len() >= count);
+    wait_until("the Event", Duration::from_secs(60), is_posted).await
 }
 
 #[test]
@@ -55,7 +76,8 @@ fn edits_and_labels_apply_and_the_last_good_config_outlives_a_restart() -> Resul
         node.next_renewal_by_holdfast(&lab).await?;
 
         let in_force = node.agent.status().await?.config.in_force;
-        fs::write(&file, moved.replace("maxCover: 77s", "maxCovr: 5s"))?;
+        let broken = moved.replace("maxCover: 77s", "maxCovr: 5s");
+        fs::write(&file, &broken)?;
         let is_refused = |status: &Status| {
             let why = status.config.refused.as_ref();
             why.is_some_and(|why| why.contains("maxCovr") && why.contains("line "))
@@ -67,6 +89,14 @@ fn edits_and_labels_apply_and_the_last_good_config_outlives_a_restart() -> Resul
         assert_eq!(status.config.in_force, in_force);
         let (_, metrics) = node.agent.get("/metrics").await?;
         assert!(metrics.contains("\nholdfast_config_refused 1\n"));
+        wait_for_refusals(&lab, 1).await?;
+        let told = refusals(&lab).await?;
+        assert!(told[0].starts_with("The config is refused") && told[0].contains("maxCovr"));
+        assert!(status.heartbeat.summary.ends_with(&told[0]), "{status}");
+        assert!(!status.heartbeat.summary.contains("All is well"));
+        // The same refusal again.
+        fs::write(&file, format!("{broken}# still broken\n"))?;
+        tokio::time::sleep(Duration::from_secs(3)).await;
 
         // With no API and a broken file, the store alone gives the config and the override.
         lab.server(0).link().stall();
@@ -76,7 +106,11 @@ fn edits_and_labels_apply_and_the_last_good_config_outlives_a_restart() -> Resul
         let status = status.await?;
         assert!(is_refused(&status) && status.config.needs_restart.is_empty());
         lab.server(0).link().restore();
+        let is_counted = |status: &Status| status.heartbeat.timing.nodes.is_some();
+        node.agent.wait_for_status("the count", is_counted).await?;
         node.next_renewal_by_holdfast(&lab).await?;
+        node.next_renewal_by_holdfast(&lab).await?;
+        assert_eq!(refusals(&lab).await?, told);
 
         fs::write(&file, moved.replace("pool: canary", "pool: other"))?;
         node.agent
@@ -84,6 +118,10 @@ fn edits_and_labels_apply_and_the_last_good_config_outlives_a_restart() -> Resul
                 status.config.refused.is_none() && status.heartbeat.mode == Mode::Observe
             })
             .await?;
+
+        // After a repair, the same mistake is news again.
+        fs::write(&file, &broken)?;
+        wait_for_refusals(&lab, 2).await?;
 
         // The control: without the store there is nothing to start on, and it says why.
         node.agent.process.kill().await;

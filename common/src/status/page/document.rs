@@ -2,7 +2,7 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::widgets::{clock_time, section};
+use super::widgets::{BAD, Tone, WARN, clock_time, section};
 use super::{drain, heartbeat, outages, timeline};
 use crate::status::Status;
 use crate::text::printable;
@@ -29,7 +29,7 @@ impl Status {
                     }
                 }
                 main {
-                    p.banner.(heartbeat::tone(&self.heartbeat)) { (self.heartbeat.summary) }
+                    p.banner.(self.tone()) { (self.summary()) }
                     (self.notices())
                     (heartbeat::tiles(&self.heartbeat))
                     (section("Timeline", timeline::draw(&self.heartbeat, self.time)))
@@ -49,6 +49,13 @@ impl Status {
         printable(&page.0).replace('\'', "&#39;")
     }
 
+    fn tone(&self) -> Tone {
+        match heartbeat::tone(&self.heartbeat) {
+            tone if tone == BAD || self.config.refused.is_none() => tone,
+            _ => WARN,
+        }
+    }
+
     fn notices(&self) -> Markup {
         let waiting = self.config.needs_restart.join(", ");
         let clock_step = self.heartbeat.last_clock_step.as_ref();
@@ -57,7 +64,6 @@ impl Status {
         let notices = [
             ("The node is tainted", self.heartbeat.taint()),
             ("The kubelet cannot be reconnected", reconnect.error.clone().filter(|_| reconnect.enabled)),
-            ("The config edit is refused, and the last good config is in force", self.config.refused.clone()),
             ("Waiting for a restart", Some(waiting).filter(|keys| !keys.is_empty())),
             ("State is kept in memory only", self.store.error.clone()),
             ("A corrupt store was moved", self.store.set_aside.clone()),

@@ -139,3 +139,24 @@ fn the_banner_is_green_only_while_all_is_well() {
     (heartbeat.not_renewing, heartbeat.lease) = (None, None);
     assert_eq!(tone(&heartbeat), WARN);
 }
+
+#[test]
+fn a_refused_config_is_in_the_first_line_once() {
+    let refusal = "The config is refused, and the last good one is in force: line 3";
+    let mut status = status("line 3");
+    status.heartbeat.ongoing_outage = None;
+    assert_eq!(tone(&status.heartbeat), GOOD);
+    for (summary, expected) in [
+        ("All is well: it renewed.", refusal.to_owned()),
+        ("Covering.", format!("Covering. {refusal}")),
+    ] {
+        // As an agent of the first release sends it, and then as a later one does.
+        for sent in [summary, &expected] {
+            status.heartbeat.summary = sent.into();
+            let text = status.to_string();
+            assert_eq!(text.lines().next(), Some(&*format!("line 3: {expected}")));
+            let banner = format!("<p class=\"banner warn\">{expected}</p>");
+            assert!(status.page(false).contains(&banner));
+        }
+    }
+}
