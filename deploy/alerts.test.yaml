@@ -86,3 +86,85 @@ tests:
             exp_annotations:
               summary: The drain of lasting is blocked.
               description: "`holdfast status` there names the budget, pod or volume that holds it up."
+
+  - name: one bad server pages once, also if some agents cannot name it
+    interval: 15s
+    input_series:
+      - { series: 'holdfast_kubelet_silent_seconds{node="a"}', values: 10+15x8 }
+      - { series: 'holdfast_grace_period_seconds{node="a"}', values: 50x8 }
+      - { series: 'holdfast_kubelet_silent_seconds{node="b"}', values: 5+15x8 }
+      - { series: 'holdfast_grace_period_seconds{node="b"}', values: 50x8 }
+      - { series: 'holdfast_kubelet_silent_seconds{node="c"}', values: 0+15x8 }
+      - { series: 'holdfast_grace_period_seconds{node="c"}', values: 50x8 }
+      - { series: 'holdfast_cover_left_seconds{node="c"}', values: 120-15x8 }
+      - { series: 'holdfast_max_cover_seconds{node="c"}', values: 120x8 }
+      - { series: 'holdfast_outage_server{node="a",server="10.0.0.1:6443"}', values: _ 1x7 }
+      - { series: 'holdfast_outage_server{node="b",server="10.0.0.1:6443"}', values: _ _ 1x6 }
+      - { series: 'holdfast_outage_server{node="d",server="10.0.0.2:6443"}', values: 0x8 }
+    promql_expr_test:
+      - expr: &ever max by (alertname, node, server) (max_over_time(ALERTS{alertstate="firing"}[1h]))
+        eval_time: 2m
+        exp_samples:
+          - { labels: '{alertname="HoldfastApiServerFailing",server="10.0.0.1:6443"}', value: 1 }
+    alert_rule_test:
+      - alertname: HoldfastApiServerFailing
+        eval_time: 45s
+        exp_alerts:
+          - exp_labels: { server: "10.0.0.1:6443", severity: critical }
+            exp_annotations:
+              summary: API server 10.0.0.1:6443 is failing, as seen by 2 of the agents.
+              description: Repair it, or take it out of the balancer, before maxCover runs out. `holdfast fleet` names the nodes.
+
+  - name: so does an outage in which no server is named, as under agents of the first release
+    interval: 15s
+    input_series:
+      - { series: 'holdfast_kubelet_silent_seconds{node="a"}', values: 10+15x8 }
+      - { series: 'holdfast_grace_period_seconds{node="a"}', values: 50x8 }
+      - { series: 'holdfast_kubelet_silent_seconds{node="b"}', values: 5+15x8 }
+      - { series: 'holdfast_grace_period_seconds{node="b"}', values: 50x8 }
+      - { series: 'holdfast_kubelet_silent_seconds{node="c"}', values: 0+15x8 }
+      - { series: 'holdfast_grace_period_seconds{node="c"}', values: 50x8 }
+      - { series: 'holdfast_cover_left_seconds{node="c"}', values: 120-15x8 }
+      - { series: 'holdfast_max_cover_seconds{node="c"}', values: 120x8 }
+    promql_expr_test:
+      - expr: *ever
+        eval_time: 2m
+        exp_samples: [{ labels: '{alertname="HoldfastManyKubeletsSilent"}', value: 1 }]
+
+  - name: dead kubelets are no outage of the fleet, and a quick reconnect pages nobody
+    interval: 15s
+    input_series:
+      - { series: 'holdfast_kubelet_silent_seconds{node="a"}', values: 10+15x8 }
+      - { series: 'holdfast_grace_period_seconds{node="a"}', values: 50x8 }
+      - { series: 'holdfast_kubelet_silent_seconds{node="b"}', values: 5+15x8 }
+      - { series: 'holdfast_grace_period_seconds{node="b"}', values: 50x8 }
+      - { series: 'holdfast_kubelet_silent_seconds{node="c"}', values: 0+15x8 }
+      - { series: 'holdfast_grace_period_seconds{node="c"}', values: 50x8 }
+      - { series: 'holdfast_not_renewing{node="a",reason="kubeletUnhealthy"}', values: 1x8 }
+      - { series: 'holdfast_outage_server{node="d",server="10.0.0.1:6443"}', values: _ 1 0x6 }
+    promql_expr_test:
+      - expr: *ever
+        eval_time: 2m
+        exp_samples:
+          - { labels: '{alertname="HoldfastKubeletSilent",node="a"}', value: 1 }
+          - { labels: '{alertname="HoldfastKubeletSilent",node="b"}', value: 1 }
+          - { labels: '{alertname="HoldfastKubeletSilent",node="c"}', value: 1 }
+
+  - name: an agent is missing if it has stopped or never started, but not in a rollout or with its node gone
+    interval: 1m
+    input_series:
+      - { series: 'holdfast_build_info{cluster="stopped",instance="a"}', values: 1 1 stale }
+      - { series: 'up{cluster="stopped",instance="a"}', values: 1 1 0x20 }
+      - { series: 'kube_daemonset_status_desired_number_scheduled{cluster="never",daemonset="holdfast"}', values: 9x20 }
+      - { series: 'kube_daemonset_status_number_ready{cluster="never",daemonset="holdfast"}', values: 7x20 }
+      - { series: 'kube_daemonset_status_desired_number_scheduled{cluster="rollout",daemonset="holdfast"}', values: 9x20 }
+      - { series: 'kube_daemonset_status_number_ready{cluster="rollout",daemonset="holdfast"}', values: 8x10 9x9 }
+      - { series: 'holdfast_build_info{cluster="gone",instance="a"}', values: 1 1 stale }
+      - { series: 'up{cluster="gone",instance="a"}', values: 1 1 0 0 stale }
+      - { series: 'up{cluster="gone",instance="another-program"}', values: 0x20 }
+    promql_expr_test:
+      - expr: max by (alertname, cluster) (max_over_time(ALERTS{alertstate="firing"}[1h]))
+        eval_time: 20m
+        exp_samples:
+          - { labels: '{alertname="HoldfastAgentMissing",cluster="stopped"}', value: 1 }
+          - { labels: '{alertname="HoldfastAgentMissing",cluster="never"}', value: 1 }

@@ -2,16 +2,57 @@
 groups:
   - name: holdfast
     rules:
+      # The whole fleet. An outage that fires one of these fires no alert for each node.
+      - record: holdfast:late_kubelets:count
+        expr: |
+          count by (cluster) (
+            holdfast_kubelet_silent_seconds > holdfast_grace_period_seconds / 2
+            unless ignoring (reason) holdfast_not_renewing{reason="kubeletUnhealthy"} == 1
+          )
+      - alert: HoldfastApiServerFailing
+        expr: count by (cluster, server) (holdfast_outage_server == 1)
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: API server {{ $labels.server }} is failing, as seen by {{ $value }} of the agents.
+          description: Repair it, or take it out of the balancer, before maxCover runs out. `holdfast fleet` names the nodes.
+      - alert: HoldfastManyKubeletsSilent
+        expr: holdfast:late_kubelets:count >= 3 unless on (cluster) holdfast_outage_server == 1
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value }} healthy kubelets do not renew their Leases, and no agent names a server."
+          description: Look at etcd, the balancer and the network. `holdfast fleet` names the nodes.
+      - alert: HoldfastAgentMissing
+        # The first half needs kube-state-metrics. It also sees an agent that has never run.
+        expr: |
+          max by (cluster) (
+            kube_daemonset_status_desired_number_scheduled{daemonset="holdfast"}
+            - kube_daemonset_status_number_ready{daemonset="holdfast"} > 0
+            or count by (cluster) (up == 0 and on (cluster, job, instance) max_over_time(holdfast_build_info[1d]))
+          )
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: No Holdfast agent works on {{ $value }} of the nodes.
+          description: Their kubelets are on their own in an outage. `holdfast fleet` names them, and says why.
+
+      # One node.
       - alert: HoldfastKubeletSilent
-        expr: holdfast_kubelet_silent_seconds > holdfast_grace_period_seconds
+        expr: |
+          holdfast_kubelet_silent_seconds > holdfast_grace_period_seconds
+          unless on (cluster, node) holdfast_outage_server == 1
+          unless on (cluster) holdfast:late_kubelets:count >= 3
         labels: { severity: warning }
         annotations:
           summary: The kubelet on {{ $labels.node }} has not renewed its Lease for a whole grace period.
-          description: "`holdfast status` there gives the cause, and any API server that is at fault."
+          description: "`holdfast status {{ $labels.node }}` gives the cause."
       - alert: HoldfastCoverRunningOut
         expr: |
           holdfast_cover_left_seconds < holdfast_max_cover_seconds / 2
           unless ignoring (reason) holdfast_not_renewing{reason=~"disabled|observing|kubeletUnhealthy"} == 1
+          unless on (cluster, node) holdfast_outage_server == 1
+          unless on (cluster) holdfast:late_kubelets:count >= 3
         labels: { severity: critical }
         annotations:
           summary: Over half of maxCover is spent on {{ $labels.node }}.

@@ -35,6 +35,8 @@ fn selectors_of_alerts() -> Result<Vec<String>> {
     let text = fs::read_to_string(deploy::path("chart/files/alerts.yaml"))?;
     let selector = |(start, _)| text[start..].split([' ', '\n', '[', ')']).next();
     let selectors = text.match_indices("holdfast_").filter_map(selector);
+    // This outage names no server. The test of `holdfast fleet` looks for that series.
+    let selectors = selectors.filter(|it| *it != "holdfast_outage_server");
     Ok(selectors.map(String::from).collect())
 }
 
