@@ -12,7 +12,7 @@ use holdfast_common::text::printable;
 
 use crate::api::ClusterChoice;
 use crate::flags;
-use crate::{cleanup, config, doctor, drain, reconnect, run, state_dir, status};
+use crate::{cleanup, config, doctor, drain, fleet, reconnect, run, state_dir, status};
 
 /// Keeps a healthy Kubernetes node Ready through control-plane outages, and drains it fast.
 #[derive(Parser)]
@@ -29,7 +29,14 @@ struct Cli {
 enum Command {
     /// Run the agent for one node
     Run(run::Args),
-    /// Show what the agent on this node is doing
+    /// Show which API server is failing, and what that means for every node
+    Fleet {
+        #[command(flatten)]
+        args: fleet::cli::Args,
+        #[command(flatten)]
+        cluster: ClusterChoice,
+    },
+    /// Show what one node's agent is doing
     Status {
         #[command(flatten)]
         args: status::cli::Args,
@@ -120,9 +127,9 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
     let result = runtime.block_on(async {
         match command {
             Command::Run(args) => run::run(args).await.map(succeed),
+            Command::Fleet { args, cluster } => fleet::cli::run(args, &cluster).await.map(succeed),
             Command::Status { args, cluster } => {
-                cluster.refuse("this asks the agent on this machine, and no API server")?;
-                status::cli::run(args).await.map(succeed)
+                status::cli::run_in(args, &cluster).await.map(succeed)
             }
             Command::CheckConfig { file } => config::check(&file).map(succeed),
             Command::Drain(args) => drain::cli::run(args).await,

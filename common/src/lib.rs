@@ -7,6 +7,7 @@ pub mod client;
 pub mod config;
 pub mod doctor;
 pub mod drain;
+pub mod fleet;
 pub mod heartbeat;
 pub mod k8s;
 mod keys;

@@ -21,6 +21,11 @@ pub fn clipped(text: &str, max: usize) -> String {
     }
 }
 
+/// `noun` takes a plain s in the plural.
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// With commas between them.
 pub fn listed<T: std::fmt::Display>(items: &[T]) -> String {
     let items: Vec<_> = items.iter().map(T::to_string).collect();

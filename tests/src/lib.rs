@@ -8,6 +8,7 @@ pub mod csi;
 pub mod deploy;
 pub mod digest;
 pub mod drain;
+pub mod fleet;
 pub mod heartbeat;
 pub mod lab;
 pub mod oci;

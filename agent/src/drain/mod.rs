@@ -2,7 +2,7 @@
 
 pub mod cli;
 mod cluster;
-mod facts;
+pub(crate) mod facts;
 pub(crate) mod journal;
 mod scan;
 mod telemetry;

@@ -35,6 +35,7 @@ mod protocol;
 mod tests;
 mod wave;
 
+pub(crate) use self::api::listed;
 pub use self::api::{
     CALL_TIMES_ANNOTATION, CORDON_ANNOTATION, CallTimes, CallTimesByDriver, CordonChange,
     DrainPhase, DrainStatus, DriverSlots, Keepalive, LEASE_LABEL, LeaseId, LeaseKind, LeaseView,

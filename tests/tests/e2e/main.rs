@@ -23,6 +23,7 @@ mod lab_cluster;
 mod lab_sandbox;
 mod operate_config;
 mod operate_doctor;
+mod operate_fleet;
 mod operate_flow_control;
 mod operate_monitoring;
 mod operate_status;

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use self::graph::Graph;
 
 /// The top-level modules of `common`. Each may import only from those before it.
-const LAYERS: [&str; 11] = [
+const LAYERS: [&str; 12] = [
     "text",
     "time",
     "keys",
@@ -20,6 +20,7 @@ const LAYERS: [&str; 11] = [
     "status",
     "heartbeat",
     "doctor",
+    "fleet",
 ];
 
 fn graph_of_crate(name: &str) -> Graph {

@@ -18,6 +18,7 @@ use clap::ValueEnum;
 use holdfast_tests::cost::{Crowd, DrainMemory, Footprint, Growth, ServerCosts, Soak};
 use holdfast_tests::deploy::{Image, Profile};
 use holdfast_tests::drain::bench::case_names;
+use holdfast_tests::fleet::FleetCommand;
 use holdfast_tests::{csi, lab};
 
 use self::report::Report;
@@ -49,6 +50,8 @@ enum Part {
     Crowd,
     /// Simulated fleets of up to 5,000 nodes, and the share lost by outage length (8 minutes)
     Fleet,
+    /// `holdfast fleet` on 1,000 nodes, also with a stalled server and with silent agents (2 minutes)
+    FleetCommand,
     /// A fault each minute (30 minutes)
     Soak,
 }
@@ -93,6 +96,10 @@ impl Part {
                 report.record(&figures).and(figures.meets_its_targets())
             }),
             Self::Fleet => fleet::run(report),
+            Self::FleetCommand => lab::sandboxed(async || {
+                let figures = FleetCommand::measure().await?;
+                report.record(&figures).and(figures.meets_its_targets())
+            }),
             Self::Soak => lab::sandboxed(async || {
                 let figures = Soak::measure().await?;
                 report.record(&figures).and(figures.meets_its_targets())
