@@ -90,7 +90,7 @@ impl<'a> Yaml<'a> {
     }
 
     fn advice(self, error: &serde_saphyr::Error) -> String {
-        if matches!(error, serde_saphyr::Error::Budget { .. }) {
+        if is_over_budget(error) {
             return format!(
                 "the file is over a limit on its YAML, such as {MAX_NODES} keys and values, \
                  or 1 MiB of text with its aliases expanded"
@@ -107,5 +107,13 @@ impl<'a> Yaml<'a> {
             Some(index) => format!("{message}; line {} has a no-break space", index + 1),
             None => message.into_owned(),
         }
+    }
+}
+
+fn is_over_budget(error: &serde_saphyr::Error) -> bool {
+    match error {
+        serde_saphyr::Error::Budget { .. } => true,
+        serde_saphyr::Error::AliasError { error, .. } => is_over_budget(error),
+        _ => false,
     }
 }
