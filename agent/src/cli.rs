@@ -12,7 +12,7 @@ use holdfast_common::text::printable;
 
 use crate::api::ClusterChoice;
 use crate::flags;
-use crate::{cleanup, config, doctor, drain, fleet, reconnect, run, state_dir, status};
+use crate::{cleanup, config, drain, fleet, status};
 
 /// Keeps a healthy Kubernetes node Ready through control-plane outages, and drains it fast.
 #[derive(Parser)]
@@ -27,8 +27,16 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run the agent for one node
-    Run(run::Args),
+    #[cfg(target_os = "linux")]
+    #[command(flatten)]
+    OnNode(crate::node_commands::Command),
+    /// Needs a Linux node
+    #[cfg(not(target_os = "linux"))]
+    #[command(hide = true, name = "run", alias = "doctor")]
+    OnNode {
+        #[arg(allow_hyphen_values = true)]
+        _args: Vec<OsString>,
+    },
     /// Show which API server is failing, and what that means for every node
     Fleet {
         #[command(flatten)]
@@ -50,8 +58,6 @@ enum Command {
     },
     /// Move the pods off one or more nodes, and follow the progress
     Drain(drain::cli::Args),
-    /// Check what the agent needs on this node, and say how to fix what is missing
-    Doctor(run::Place),
     /// After uninstalling: lift Holdfast's cordons, and remove its taints, annotations and Leases
     Cleanup(cleanup::Args),
     /// Print the script that completes commands and flags in a shell
@@ -65,12 +71,6 @@ enum Command {
         #[arg(long)]
         client: bool,
     },
-    /// The work of the chart's init container
-    #[command(hide = true)]
-    StateDir(state_dir::Args),
-    /// Closes the kubelet's connections for `run`, which starts it
-    #[command(hide = true, name = reconnect::HELPER_COMMAND)]
-    ReconnectHelper,
 }
 
 fn definition() -> clap::Command {
@@ -98,6 +98,8 @@ fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Command, clap::Err
 }
 
 pub fn main() -> ExitCode {
+    // A Windows console prints the codes that move the cursor, unless it is told to obey them.
+    anstyle_query::windows::enable_ansi_colors();
     let command = parse(env::args_os()).unwrap_or_else(|error| error.exit());
     match execute(command) {
         Ok(code) => code,
@@ -126,19 +128,21 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
     let succeed = |()| ExitCode::SUCCESS;
     let result = runtime.block_on(async {
         match command {
-            Command::Run(args) => run::run(args).await.map(succeed),
+            #[cfg(target_os = "linux")]
+            Command::OnNode(command) => command.run().await,
+            #[cfg(not(target_os = "linux"))]
+            Command::OnNode { .. } => anyhow::bail!(
+                "this command needs a Linux node: run it in the agent's pod, with kubectl exec"
+            ),
             Command::Fleet { args, cluster } => fleet::cli::run(args, &cluster).await.map(succeed),
             Command::Status { args, cluster } => {
                 status::cli::run_in(args, &cluster).await.map(succeed)
             }
             Command::CheckConfig { file } => config::check(&file).map(succeed),
             Command::Drain(args) => drain::cli::run(args).await,
-            Command::Doctor(place) => doctor::run(place).await,
             Command::Cleanup(args) => cleanup::run(args).await,
             Command::Completion { shell } => print_completion(shell).map(succeed),
             Command::Version { output, .. } => print_version(output).map(succeed),
-            Command::StateDir(args) => state_dir::run(&args).map(succeed),
-            Command::ReconnectHelper => reconnect::run_helper().map(succeed),
         }
     });
     // A read from a hung disk, or a name lookup, must not hold up the exit.

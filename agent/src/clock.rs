@@ -4,11 +4,20 @@ use std::io;
 use std::time::Duration;
 
 use holdfast_common::time::{BootId, Now, Uptime};
-use nix::time::{ClockId, clock_gettime};
 
+#[cfg(target_os = "linux")]
 pub fn uptime() -> Uptime {
+    use nix::time::{ClockId, clock_gettime};
     let since_boot = clock_gettime(ClockId::CLOCK_BOOTTIME).expect("Linux has a boot clock");
     Uptime::ZERO + Duration::from(since_boot)
+}
+
+/// The operator's commands store no time, so any origin will do.
+#[cfg(not(target_os = "linux"))]
+pub fn uptime() -> Uptime {
+    use std::{sync::LazyLock, time::Instant};
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    Uptime::ZERO + START.elapsed()
 }
 
 pub fn now() -> Now {

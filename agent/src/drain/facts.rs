@@ -16,8 +16,7 @@ use k8s_openapi::api::storage::v1 as storage;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference};
 use kube::ResourceExt;
 
-use crate::heartbeat::lease_api;
-use crate::{clock, cordon};
+use crate::{clock, cordon, node_lease};
 
 const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 /// The API groups of Kubernetes' own controllers of pods. The core group has no name.
@@ -104,7 +103,7 @@ pub fn health(node: &core::Node) -> NodeHealth {
 }
 
 pub fn node_lease(lease: Lease) -> Option<NodeLease> {
-    let lease = lease_api::parse(lease).ok()?;
+    let lease = node_lease::parse(lease).ok()?;
     let renewal = lease.last_renewal.as_ref();
     // The kubelet leaves the agent's annotation in place when it renews.
     let latest = renewal.filter(|it| it.renew_time == lease.renew_time);

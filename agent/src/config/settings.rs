@@ -1,13 +1,11 @@
-//! Reads the config file: to check it, to start, and again whenever it changes.
+//! Reads the config file: to start, and again whenever it changes.
 
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow};
-use holdfast_common::config::{Config, ConfigFile, Labels, LastGood, LiveConfig};
+use anyhow::Context;
+use holdfast_common::config::{Config, Labels, LastGood, LiveConfig};
 use holdfast_common::status::ConfigStatus;
-use holdfast_common::text::printable;
 use tokio::sync::watch;
 
 use crate::files;
@@ -16,36 +14,6 @@ use crate::store::{Record, Store};
 impl Record for LastGood {
     const KEY: &'static str = "config";
     const VERSION: u32 = 1;
-}
-
-/// `holdfast check-config`.
-pub fn check(path: &Path) -> anyhow::Result<()> {
-    let bytes = if path == Path::new("-") {
-        Ok(files::read_capped(io::stdin())?)
-    } else {
-        files::content(path)
-    };
-    // What a failed `kubectl get` leaves in a pipe.
-    if bytes.as_ref().is_ok_and(Vec::is_empty) {
-        eprintln!("warning: the input is empty, so these are the defaults");
-    }
-    let found = bytes.and_then(|bytes| ConfigFile::find(&bytes).map_err(|error| error.to_string()));
-    let (file, source) = found.map_err(|why| anyhow!("{}: {why}", path.display()))?;
-    let mut out = io::stdout().lock();
-    write!(
-        out,
-        "# {source} is valid. Its settings:\n{}",
-        serde_saphyr::to_string(file.for_node(&Labels::new()).0)?
-    )?;
-    for (name, config) in file.overrides() {
-        write!(
-            out,
-            "---\n# Where the override {} applies:\n{}",
-            printable(name),
-            serde_saphyr::to_string(config)?
-        )?;
-    }
-    Ok(())
 }
 
 /// The config of the running agent.

@@ -1,0 +1,31 @@
+//! The commands that run on a node, and so only on Linux.
+
+use std::process::ExitCode;
+
+use crate::{doctor, reconnect, run, state_dir};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Run the agent for one node
+    Run(run::Args),
+    /// Check what the agent needs on this node, and say how to fix what is missing
+    Doctor(run::Place),
+    /// The work of the chart's init container
+    #[command(hide = true)]
+    StateDir(state_dir::Args),
+    /// Closes the kubelet's connections for `run`, which starts it
+    #[command(hide = true, name = reconnect::HELPER_COMMAND)]
+    ReconnectHelper,
+}
+
+impl Command {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let succeed = |()| ExitCode::SUCCESS;
+        match self {
+            Self::Run(args) => run::run(args).await.map(succeed),
+            Self::Doctor(place) => doctor::run(place).await,
+            Self::StateDir(args) => state_dir::run(&args).map(succeed),
+            Self::ReconnectHelper => reconnect::run_helper().map(succeed),
+        }
+    }
+}
