@@ -21,6 +21,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::api::ClusterChoice;
+use crate::flags::DryRun;
 use crate::objects::{Objects, Page, optional};
 use crate::retry::while_busy;
 use crate::{cordon, taint};
@@ -33,9 +34,17 @@ const MAX_CONFLICTS: usize = 5;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Print what would be removed, and change nothing
-    #[arg(long)]
-    dry_run: bool,
+    /// Print what would be removed, and change nothing. With =server, the API server checks each change
+    #[arg(
+        long,
+        value_enum,
+        value_name = "MODE",
+        num_args = 0..=1,
+        require_equals = true,
+        default_value = "none",
+        default_missing_value = "client"
+    )]
+    dry_run: DryRun,
     #[command(flatten)]
     cluster: ClusterChoice,
 }
@@ -43,7 +52,8 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let silence_limit = args.cluster.request_timeout().unwrap_or(SILENCE_LIMIT);
     let client = args.cluster.connect(Some(silence_limit)).await?;
-    if !args.dry_run {
+    let is_real = args.dry_run == DryRun::None;
+    if is_real {
         ensure_uninstalled(&client).await?;
     }
     let mut sweep = Sweep {
@@ -56,10 +66,10 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     sweep.node_leases().await?;
     sweep.drain_leases(args.cluster.namespace()).await?;
     let Sweep { done, failed, .. } = sweep;
+    let summary = if is_real { "cleaned" } else { "to clean" };
     if failed > 0 {
-        bail!("objects cleaned: {done}, failed: {failed}; it is safe to run this again");
+        bail!("objects {summary}: {done}, failed: {failed}; it is safe to run this again");
     }
-    let summary = if args.dry_run { "to clean" } else { "cleaned" };
     writeln!(io::stdout(), "Objects {summary}: {done}.")?;
     Ok(ExitCode::SUCCESS)
 }
@@ -79,7 +89,7 @@ async fn ensure_uninstalled(client: &Client) -> anyhow::Result<()> {
 
 struct Sweep {
     client: Client,
-    dry_run: bool,
+    dry_run: DryRun,
     done: usize,
     failed: usize,
 }
@@ -90,7 +100,8 @@ impl Sweep {
         let traces = |node: Node| Some((node_work(&node)?, node.metadata));
         let read_page = async |params: &ListParams| nodes.list(params, traces).await;
         for (what, node) in all_pages::<Node, _>(read_page, ListParams::default()).await? {
-            let work = || clean(&nodes, name(&node), node_patch);
+            let dry_run = self.dry_run;
+            let work = || clean(&nodes, name(&node), node_patch, dry_run);
             self.carry_out::<Node, _>(&node, &what, work).await?;
         }
         Ok(())
@@ -100,7 +111,8 @@ impl Sweep {
         let leases = Objects::<Lease>::namespaced(&self.client, "kube-node-lease");
         for lease in list(&leases, ListParams::default()).await? {
             if has(&lease, RENEWAL_ANNOTATION) {
-                let work = || clean(&leases, name(&lease), lease_patch);
+                let dry_run = self.dry_run;
+                let work = || clean(&leases, name(&lease), lease_patch, dry_run);
                 self.carry_out::<Lease, _>(&lease, "remove the annotation", work)
                     .await?;
             }
@@ -113,7 +125,10 @@ impl Sweep {
             Some(namespace) => Objects::<Lease>::namespaced(&self.client, namespace),
             None => Objects::all(&self.client),
         };
-        let params = DeleteParams::default();
+        let params = DeleteParams {
+            dry_run: self.dry_run == DryRun::Server,
+            ..DeleteParams::default()
+        };
         for lease in list(&scope, ListParams::default().labels(LEASE_LABEL)).await? {
             if name(&lease).parse::<LeaseId>().is_ok() {
                 let namespace = lease.namespace.as_deref().unwrap_or_default();
@@ -139,7 +154,7 @@ impl Sweep {
             namespace.unwrap_or_default(),
             name(object)
         );
-        if !self.dry_run
+        if self.dry_run != DryRun::Client
             && let Err(error) = optional::<K, _>(name(object), while_busy(PATIENCE, work).await)
         {
             self.failed += 1;
@@ -202,7 +217,12 @@ fn lease_patch(lease: &Lease) -> Value {
 
 /// Patches only the version that it read, so that it cannot lift a cordon set by another, or undo
 /// a kubelet's renewal.
-async fn clean<K>(objects: &Objects<K>, name: &str, patch: fn(&K) -> Value) -> Result<(), ApiError>
+async fn clean<K>(
+    objects: &Objects<K>,
+    name: &str,
+    patch: fn(&K) -> Value,
+    dry_run: DryRun,
+) -> Result<(), ApiError>
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Send + 'static,
 {
@@ -211,7 +231,11 @@ where
         let object = objects.get(name).await?;
         let mut patch = patch(&object);
         patch["metadata"]["resourceVersion"] = json!(object.meta().resource_version);
-        match objects.patch(name, &patch).await {
+        let patched = match dry_run {
+            DryRun::None => objects.patch(name, &patch).await,
+            DryRun::Client | DryRun::Server => objects.dry_run_patch(name, &patch).await,
+        };
+        match patched {
             Err(error) if error.is_conflict() && conflicts < MAX_CONFLICTS => {
                 conflicts += 1;
             }
@@ -277,7 +301,9 @@ mod tests {
             reply(200, "{}"),
         ]);
         let leases = Objects::namespaced(&api.client, "kube-node-lease");
-        clean(&leases, "node", lease_patch).await.unwrap();
+        clean(&leases, "node", lease_patch, DryRun::None)
+            .await
+            .unwrap();
         let expected = json!({
             "metadata": { "resourceVersion": "2", "annotations": { RENEWAL_ANNOTATION: null } },
             "spec": { "renewTime": "2026-01-01T00:00:11.000000Z" },

@@ -153,8 +153,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
 fn print_completion(shell: Shell) -> anyhow::Result<()> {
     // The generator panics if a write fails.
     let mut script = Vec::new();
-    let file_name = flags::program().replace(' ', "-");
-    clap_complete::generate(shell, &mut definition(), file_name, &mut script);
+    clap_complete::generate(shell, &mut definition(), "holdfast", &mut script);
     Ok(io::stdout().write_all(&script)?)
 }
 

@@ -18,6 +18,16 @@ pub(crate) enum Output {
     Json,
 }
 
+/// kubectl's `--dry-run`.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub(crate) enum DryRun {
+    #[value(alias = "false")]
+    None,
+    #[value(alias = "true")]
+    Client,
+    Server,
+}
+
 /// What the user types to run this program.
 pub(crate) fn program() -> &'static str {
     let path = PathBuf::from(env::args_os().next().unwrap_or_default());

@@ -11,7 +11,8 @@ use http::{HeaderValue, Request, Response};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{
-    DeleteParams, EvictParams, ListParams, ObjectMeta, PartialObjectMeta, Patch, WatchParams,
+    DeleteParams, EvictParams, ListParams, ObjectMeta, PartialObjectMeta, Patch, PatchParams,
+    WatchParams,
 };
 use kube::client::Body;
 use kube::core::{ListMeta, request};
@@ -107,6 +108,12 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Send + 'static> 
     pub async fn patch(&self, name: &str, patch: &Value) -> Result<K, ApiError> {
         let patch = Patch::Merge(patch);
         json(self.send(self.requests.patch(name, &Default::default(), &patch))).await
+    }
+
+    /// Has the API server check a JSON merge patch, and store nothing.
+    pub async fn dry_run_patch(&self, name: &str, patch: &Value) -> Result<K, ApiError> {
+        let params = PatchParams::default().dry_run();
+        json(self.send(self.requests.patch(name, &params, &Patch::Merge(patch)))).await
     }
 
     /// Applies a JSON patch, which unlike a merge patch can test a single field.

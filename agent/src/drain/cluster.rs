@@ -178,11 +178,6 @@ impl Cluster {
         changes.boxed()
     }
 
-    pub fn watch_node(&self) -> BoxStream<'static, WatchEvent<NodeView>> {
-        let fields = format!("metadata.name={}", self.node);
-        watcher(self.all::<Node>(), fields, |node| facts::node(&node))
-    }
-
     pub async fn read_node(&self) -> Result<NodeView, ApiError> {
         Ok(facts::node(&self.all::<Node>().get(&self.node).await?))
     }

@@ -161,6 +161,7 @@ pub fn pod(pod: core::Pod) -> Pod {
         lifecycle: lifecycle(&status),
         unschedulable: unschedulable(&status),
         terminating: deadline.is_some(),
+        read_at: deadline.is_some().then_some(now),
         deleted_at: deadline.and_then(|time| time.0.checked_sub(grace_period).ok()),
         grace_period,
         finalizers: pod.metadata.finalizers.unwrap_or_default(),

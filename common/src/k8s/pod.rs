@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::meta::{Labels, ObjectName, Uid};
 use super::volume::Mount;
 use super::wishes::Wishes;
-use crate::time::Uptime;
+use crate::time::{Now, Uptime};
 
 /// The taint that Kubernetes puts on a cordoned node.
 pub const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
@@ -27,6 +27,8 @@ pub struct Pod {
     pub deleted_at: Option<jiff::Timestamp>,
     /// `deletionGracePeriodSeconds`.
     pub grace_period: Duration,
+    /// When it was read, if it is terminating. This puts `deleted_at` on the boot clock.
+    pub read_at: Option<Now>,
     pub finalizers: Vec<String>,
     pub mirror: bool,
     /// It tolerates the cordon's taint, or was made for its node without the scheduler.
@@ -77,6 +79,14 @@ impl Pod {
     pub fn needs_replacement(&self) -> bool {
         let is_daemon = self.daemon_set().is_some() || self.has_foreign_daemon_set();
         self.controller.is_some() && !is_daemon && !self.is_finished()
+    }
+
+    /// When its `deletionTimestamp` is `age` old, or when it was read if that is later.
+    pub(crate) fn overdue_at(&self, age: Duration) -> Option<Uptime> {
+        let read_at = self.read_at?;
+        let due = self.deleted_at?.checked_add(self.grace_period + age).ok()?;
+        let left = Duration::try_from(due.duration_since(read_at.wall));
+        Some(read_at.uptime + left.unwrap_or_default())
     }
 
     /// What the pod's owner asks the drain to wait for, if anything.

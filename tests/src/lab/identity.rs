@@ -79,6 +79,11 @@ impl Lab {
         })
     }
 
+    /// An X.509 v1 client certificate, as MicroK8s issues, and its key, in one PEM text.
+    pub fn v1_certificate(&self, user: &str, group: &str) -> Result<String> {
+        self.site.authority(Ca::First).v1_client(user, group)
+    }
+
     /// A new token. The namespace and ServiceAccount are created if they are missing.
     pub async fn token(&self, identity: &Identity) -> Result<String> {
         let accounts = Api::<ServiceAccount>::namespaced(self.client(), &identity.namespace);

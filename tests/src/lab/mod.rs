@@ -15,6 +15,7 @@ mod etcd;
 mod haproxy;
 mod identity;
 mod image;
+mod issuer;
 mod kubeconfig;
 mod kubelet;
 mod link;
@@ -24,6 +25,7 @@ mod metrics;
 mod observer;
 mod pki;
 mod process;
+mod proxy;
 mod sandbox;
 mod serve;
 mod site;
@@ -61,6 +63,7 @@ pub use self::metrics::Metrics;
 pub use self::observer::{LeaseWrite, Observer, Ready, Transition};
 pub use self::pki::Ca;
 pub use self::process::Process;
+pub use self::proxy::Proxy;
 pub use self::sandbox::{
     Entrance, is_inside, path_from_outside, sandboxed, sandboxed_with_entrance,
 };

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, DnType,
-    ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
+    ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, SigningKey,
 };
 use rustls::pki_types::PrivateKeyDer;
 use tokio_rustls::TlsAcceptor;
@@ -63,6 +64,25 @@ impl Authority {
         self.issue(params, ExtendedKeyUsagePurpose::ClientAuth)
     }
 
+    /// As [`Self::client`] in PEM, but X.509 v1: without a version or extensions, which rcgen
+    /// always writes.
+    pub fn v1_client(&self, user: &str, group: &str) -> Result<String> {
+        const SEQUENCE: u8 = 0x30;
+        const BIT_STRING: u8 = 0x03;
+        let Credential { certificate, key } = self.client(user, group)?;
+        let parts = der_fields(certificate.der());
+        let mut fields = der_fields(parts[0]);
+        fields.retain(|field| !matches!(field[0], 0xa0 | 0xa3));
+        let signed = der(SEQUENCE, &fields.concat());
+        let signature = der(BIT_STRING, &[vec![0], self.0.key().sign(&signed)?].concat());
+        let v1 = der(SEQUENCE, &[&signed, parts[1], &signature].concat());
+        Ok(format!(
+            "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n{}",
+            BASE64_STANDARD.encode(v1),
+            key.serialize_pem()
+        ))
+    }
+
     fn issue(
         &self,
         mut params: CertificateParams,
@@ -75,6 +95,30 @@ impl Authority {
             key,
         })
     }
+}
+
+fn der(tag: u8, content: &[u8]) -> Vec<u8> {
+    let head = match (content.len() as u16).to_be_bytes() {
+        [0, short @ ..0x80] => vec![tag, short],
+        [0, low] => vec![tag, 0x81, low],
+        [high, low] => vec![tag, 0x82, high, low],
+    };
+    [&head, content].concat()
+}
+
+/// The fields of a DER sequence, each with its tag and length.
+fn der_fields(sequence: &[u8]) -> Vec<&[u8]> {
+    let lengths = |value: &[u8]| match value[1] {
+        0x81 => (3, usize::from(value[2])),
+        0x82 => (4, usize::from(u16::from_be_bytes([value[2], value[3]]))),
+        short => (2, usize::from(short)),
+    };
+    let (mut rest, mut fields) = (&sequence[lengths(sequence).0..], Vec::new());
+    while !rest.is_empty() {
+        let (head, content) = lengths(rest);
+        fields.extend(rest.split_off(..head + content));
+    }
+    fields
 }
 
 impl Credential {

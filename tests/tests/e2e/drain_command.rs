@@ -204,7 +204,7 @@ async fn overruled(lab: &Lab) -> Result<()> {
             .any(|answer| answer.status.phase == DrainPhase::Draining)
     })
     .await?;
-    let second = pool.begin_drain(&[])?;
+    let second = pool.begin_drain(&["--force"])?;
     says!(pool.expect_exit(&first, 1).await?, "took this one's place");
     lab.kubectl(["uncordon", pool.node()]).await?;
     says!(

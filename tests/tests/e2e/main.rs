@@ -1,9 +1,12 @@
 //! The end-to-end tests. They share one binary, since each further one costs a long link.
 
 mod check_config;
+mod command_connection;
+mod command_flags;
 mod drain_clouds;
 mod drain_command;
 mod drain_faults;
+mod drain_habits;
 mod drain_limits;
 mod drain_mounts;
 mod drain_outcomes;

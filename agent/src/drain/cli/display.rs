@@ -1,4 +1,4 @@
-//! Progress on standard output: redrawn in place on a terminal, and one line per change elsewhere.
+//! Progress: redrawn in place on a terminal, and one line per change elsewhere.
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
@@ -13,6 +13,7 @@ const NO_WRAP: &str = "\x1b[?7l";
 const WRAP: &str = "\x1b[?7h";
 
 pub struct Display {
+    out: Box<dyn Write>,
     redraws: bool,
     /// The live lines of each node.
     shown: BTreeMap<String, Vec<String>>,
@@ -20,10 +21,11 @@ pub struct Display {
 }
 
 impl Display {
-    pub fn on_stdout() -> Self {
+    pub fn on(out: impl Write + IsTerminal + 'static) -> Self {
         let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
         Self {
-            redraws: io::stdout().is_terminal() && !is_dumb,
+            redraws: out.is_terminal() && !is_dumb,
+            out: Box::new(out),
             shown: BTreeMap::new(),
             rows_drawn: 0,
         }
@@ -70,10 +72,7 @@ impl Display {
     pub fn print(&mut self, lasting: &[String]) {
         let text = self.draw(lasting);
         // A reader that has gone away must not change the exit status.
-        let mut stdout = io::stdout().lock();
-        let _ = stdout
-            .write_all(text.as_bytes())
-            .and_then(|()| stdout.flush());
+        let _ = (self.out.write_all(text.as_bytes())).and_then(|()| self.out.flush());
     }
 
     fn draw(&mut self, lasting: &[String]) -> String {
@@ -104,6 +103,7 @@ mod tests {
     fn a_terminal_gets_each_nodes_share_of_rows_and_exactly_those_are_erased() {
         let rows = |node: &str| (node.into(), vec![format!("{node} row"); 30]);
         let mut display = Display {
+            out: Box::new(io::sink()),
             redraws: true,
             shown: ["a", "b"].map(rows).into(),
             rows_drawn: 0,

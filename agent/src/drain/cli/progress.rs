@@ -51,6 +51,11 @@ impl Progress {
         }
     }
 
+    /// For a request that another run has placed.
+    pub fn set_options(&mut self, options: Options) {
+        self.options = options;
+    }
+
     pub fn handle_pods(&mut self, change: PodChange) {
         match change {
             PodChange::Listed(pods) => {

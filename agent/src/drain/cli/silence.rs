@@ -14,7 +14,7 @@ const MAX_SILENCE: Duration = Duration::from_secs(300);
 const MAX_UNREADABLE: Duration = Duration::from_secs(300);
 /// The agent needs this long, beyond `--timeout`, to report that it timed out.
 const TIME_TO_REPORT: Duration = Duration::from_secs(10);
-const BETWEEN_READS: Duration = Duration::from_secs(2);
+pub const BETWEEN_READS: Duration = Duration::from_secs(2);
 
 /// The time since the status last changed.
 pub struct Silence {

@@ -9,15 +9,14 @@ use holdfast_common::k8s::ApiError;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
 use kube::api::ListParams;
-use kube::{Client, ResourceExt};
 
-use super::call::{CALL_DEADLINE, ask};
+use super::call::Caller;
 use crate::drain::cluster::Cluster;
 use crate::drain::facts;
 use crate::drain::scan::scan;
 use crate::objects::Objects;
-use crate::retry::while_busy;
 
 const LOOKUPS_AT_ONCE: usize = 8;
 
@@ -48,7 +47,6 @@ fn required<T>(purpose: &str, read: Result<T, ApiError>) -> anyhow::Result<T> {
 
 /// What is read once for all the nodes to drain.
 pub struct ClusterSurvey {
-    client: Client,
     pub other_nodes: Option<Vec<NodeHealth>>,
     pub is_installed: Option<bool>,
     forbidden: Forbidden,
@@ -63,10 +61,16 @@ pub struct NodeSurvey {
 }
 
 impl ClusterSurvey {
-    pub async fn read(client: &Client, drained: &[String]) -> anyhow::Result<Self> {
+    /// `namespace` is Holdfast's, if it is known.
+    pub async fn read(
+        caller: &Caller,
+        drained: &BTreeSet<&str>,
+        namespace: Option<&str>,
+    ) -> anyhow::Result<Self> {
+        let client = &caller.client;
         let mut forbidden = Forbidden::default();
         let other =
-            |node: Node| (!drained.contains(&node.name_any())).then(|| facts::health(&node));
+            |node: Node| (!drained.contains(&*node.name_any())).then(|| facts::health(&node));
         let nodes = scan(
             Objects::all(client),
             ListParams::default(),
@@ -78,11 +82,13 @@ impl ClusterSurvey {
 
         let (key, value) = AGENT_LABEL;
         let agents = ListParams::default().labels(&format!("{key}={value}"));
-        let daemon_sets = Objects::<DaemonSet>::all(client);
-        let found = while_busy(CALL_DEADLINE, || daemon_sets.list_metadata(&agents)).await;
+        let daemon_sets = match namespace {
+            Some(namespace) => Objects::<DaemonSet>::namespaced(client, namespace),
+            None => Objects::all(client),
+        };
+        let found = caller.call(|| daemon_sets.list_metadata(&agents)).await;
         let found = forbidden.allow("look for Holdfast's DaemonSet", found)?;
         Ok(Self {
-            client: client.clone(),
             other_nodes,
             is_installed: found.map(|page| !page.items.is_empty()),
             forbidden,
@@ -90,17 +96,21 @@ impl ClusterSurvey {
     }
 
     /// Fails without the Node and its pods, since nothing could then be checked.
-    pub async fn read_node(&self, cluster: &Cluster) -> anyhow::Result<NodeSurvey> {
+    pub async fn read_node(
+        &self,
+        caller: &Caller,
+        cluster: &Cluster,
+    ) -> anyhow::Result<NodeSurvey> {
         let mut forbidden = self.forbidden.clone();
-        let nodes = Objects::<Node>::all(&self.client);
-        let node = while_busy(CALL_DEADLINE, || nodes.get(&cluster.node)).await;
+        let nodes = Objects::<Node>::all(&caller.client);
+        let node = caller.call(|| nodes.get(&cluster.node)).await;
         let health = facts::health(&required("read the node", node)?);
-        let leases = Objects::<Lease>::namespaced(&self.client, "kube-node-lease");
-        let lease = while_busy(CALL_DEADLINE, || leases.get_opt(&cluster.node)).await;
+        let leases = Objects::<Lease>::namespaced(&caller.client, "kube-node-lease");
+        let lease = caller.call(|| leases.get_opt(&cluster.node)).await;
         let lease = forbidden.allow("read the node's Lease", lease)?.flatten();
 
         let mut inventory = Inventory::default();
-        let pods = ask(cluster, Call::ScanPods).await;
+        let pods = caller.ask(cluster, Call::ScanPods).await;
         if let Answer::Pods(pods) = required(Call::ScanPods.purpose(), pods)? {
             inventory.replace(pods);
         }
@@ -112,7 +122,7 @@ impl ClusterSurvey {
             .into_iter()
             .map(|namespace| Call::ListBudgets { namespace });
         let mut answers = stream::iter(inventory.open_lookups().into_iter().chain(lists))
-            .map(async |call| (ask(cluster, call.clone()).await, call))
+            .map(async |call| (caller.ask(cluster, call.clone()).await, call))
             .buffer_unordered(LOOKUPS_AT_ONCE);
         let mut budgets = BTreeMap::new();
         while let Some((answer, call)) = answers.next().await {

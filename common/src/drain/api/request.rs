@@ -1,9 +1,12 @@
 //! Who asks for a drain, and how.
 
+use std::num::NonZeroU32;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::node::{NodeView, OPTIONS_ANNOTATION, REQUEST_ANNOTATION};
+use super::status::{DrainPhase, DrainStatus};
 use crate::config::DrainTriggers;
 use crate::k8s::Selector;
 use crate::text::clipped;
@@ -30,6 +33,9 @@ pub struct Options {
     /// `Done` waits until the replacements are Ready. Left out if false: older agents refuse it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub require_replacements: bool,
+    /// A pod is left behind this many seconds after its `deletionTimestamp`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skip_wait_for_delete_timeout: Option<NonZeroU32>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -42,6 +48,7 @@ pub struct Request {
 impl Request {
     /// The id of a request that a cordon makes.
     pub const BY_CORDON: &str = "cordon";
+    const BY_TAINT: &str = "taint:";
 
     /// The annotation outranks a taint, and a taint outranks a cordon.
     pub fn on(node: &NodeView, triggers: &DrainTriggers) -> Option<Self> {
@@ -54,7 +61,7 @@ impl Request {
         let taint = triggers.taints.iter().find(|key| node.taints.contains(key));
         let cordoned = triggers.cordon && node.unschedulable && !node.own_cordon;
         let id = taint
-            .map(|key| format!("taint:{key}"))
+            .map(|key| format!("{}{key}", Self::BY_TAINT))
             .or(cordoned.then(|| Self::BY_CORDON.into()))?;
         let options = Options {
             force: triggers.force,
@@ -65,6 +72,36 @@ impl Request {
             id,
             options: Ok(options),
         })
+    }
+}
+
+/// What a command can tell about a Node's drain, without the agent's config.
+impl NodeView {
+    pub fn drain_status(&self) -> Option<DrainStatus> {
+        DrainStatus::from_annotation(self.status.as_deref()?)
+    }
+
+    /// The id of the request in force: the annotation's, or that of a trigger that was answered.
+    pub fn request_in_force(&self) -> Option<String> {
+        let is_trigger =
+            |id: &String| id == Request::BY_CORDON || id.starts_with(Request::BY_TAINT);
+        let triggered = || Some(self.drain_status()?.request).filter(is_trigger);
+        self.request.clone().or_else(triggered)
+    }
+
+    /// `None` unless the annotations hold a valid request.
+    pub fn requested_options(&self) -> Option<Options> {
+        check_id(self.request.as_ref()?).ok()?;
+        parse_options(self.options.as_deref()).ok()
+    }
+
+    /// The annotation's request, if it has not ended and `wanted` asks for nothing else.
+    pub fn request_to_join(&self, wanted: &Options) -> Option<&str> {
+        let (id, options) = (self.request.as_deref()?, self.requested_options()?);
+        let answer = self.drain_status().filter(|status| status.request == id);
+        let has_ended =
+            answer.is_some_and(|it| it.phase.is_final() || it.phase == DrainPhase::Cancelled);
+        (!has_ended && (*wanted == options || *wanted == Options::default())).then_some(id)
     }
 }
 
@@ -146,6 +183,31 @@ mod tests {
         }
         let options = annotated("1", "{\r\n \"force\": true\r\n}\r\n").options;
         assert!(options.unwrap().force);
+    }
+
+    #[test]
+    fn only_a_running_request_with_no_other_options_is_joined() {
+        let [plain, forced, patient] = ["{}", r#"{"force":true}"#, r#"{"timeout":"9h"}"#]
+            .map(|text| parse_options(Some(text)).unwrap());
+        for (answer, wanted, joins) in [
+            (None, &plain, true),
+            (Some(("1", "Draining")), &plain, true),
+            (Some(("1", "Waiting")), &forced, true),
+            (Some(("0", "Done")), &plain, true),
+            (Some(("1", "Draining")), &patient, false),
+            (Some(("1", "Done")), &plain, false),
+            (Some(("1", "Failed")), &plain, false),
+            (Some(("1", "Cancelled")), &plain, false),
+        ] {
+            let status = |(id, phase)| format!(r#"{{"request":"{id}","phase":"{phase}"}}"#);
+            let node = NodeView {
+                request: Some("1".into()),
+                options: Some(r#"{"force":true}"#.into()),
+                status: answer.map(status),
+                ..NodeView::default()
+            };
+            assert_eq!(node.request_to_join(wanted).is_some(), joins, "{answer:?}");
+        }
     }
 
     #[test]

@@ -176,6 +176,12 @@ impl Drain {
         let (context, workload) = (&mut self.context, &mut self.workload);
         workload.watch_pods(context, is_active);
         let run = self.run.as_ref();
+        if let Some(inventory) = &mut workload.inventory
+            && let Some(next) =
+                inventory.mark_overdue(run.and_then(DrainRun::options), context.now())
+        {
+            context.wait_until(next);
+        }
         workload.replacements.are_required =
             run.is_some_and(|run| run.requires_replacements(context));
         let has_turn = workload.admission.has_turn(context);

@@ -196,6 +196,17 @@ impl Report<'_> {
         if let count @ 1.. = by_choice.count() {
             summary += &format!(", of which {count} skipped or not selected");
         }
+        let overdue = self.workload.inventory.iter().flat_map(|inventory| {
+            let pods = inventory
+                .pods()
+                .filter(|pod| inventory.is_overdue(&pod.uid));
+            pods.map(|pod| pod.name.to_string())
+        });
+        let mut overdue: Vec<_> = overdue.collect();
+        if !overdue.is_empty() {
+            overdue.sort();
+            summary += &format!("; still terminating: {}", listed(&overdue, ", "));
+        }
         let pending = self.workload.replacements.pending();
         if !pending.is_empty() {
             summary += &format!("; {} pending: {}", pending.len(), by_reason(&pending));

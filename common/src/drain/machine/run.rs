@@ -133,7 +133,7 @@ impl DrainRun {
     }
 
     /// `None` once the run has ended.
-    fn options(&self) -> Option<&Options> {
+    pub fn options(&self) -> Option<&Options> {
         (self.request.options.as_ref().ok()).filter(|_| self.is_active())
     }
 

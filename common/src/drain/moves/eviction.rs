@@ -29,7 +29,7 @@ pub enum Step {
         obstacle: Option<String>,
     },
     Gone,
-    /// The pod is still running, and no eviction of it is under way.
+    /// The pod is still there, and no eviction of it is under way or awaited.
     Withdrawn(Option<Refusal>),
 }
 
@@ -123,6 +123,8 @@ impl Eviction {
         if inventory.is_gone(&self.pod.uid) {
             self.see_deletion(context);
             self.step = Step::Gone;
+        } else if inventory.is_overdue(&self.pod.uid) {
+            self.step = Step::Withdrawn(None);
         } else if let Some(pod) = known.filter(|pod| pod.terminating) {
             self.handle_terminating(context, pod);
         }

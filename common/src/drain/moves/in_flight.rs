@@ -199,7 +199,9 @@ impl Move {
         if let MovePhase::Evicting { evictions, .. } = &mut self.phase {
             evictions.retain_mut(|eviction| {
                 eviction.advance(context, inventory, may);
-                if eviction.is_deleted {
+                if inventory.is_overdue(&eviction.pod.uid) && eviction.step != Step::Gone {
+                    replacements.forget_moves(|uid| *uid == eviction.pod.uid);
+                } else if eviction.is_deleted {
                     replacements.expect(context, &eviction.pod, eviction.step == Step::Gone);
                 }
                 let Step::Withdrawn(refusal) = &mut eviction.step else {

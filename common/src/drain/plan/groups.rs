@@ -107,6 +107,7 @@ fn reason_to_stay(
         (pod.mirror, Stay::Mirror),
         (pod.wishes.skip, Stay::Skipped),
         (!selected, Stay::NotSelected),
+        (inventory.is_overdue(&pod.uid), Stay::Skipped),
     ]
     .into_iter()
     .find_map(|(applies, stay)| applies.then_some(stay))

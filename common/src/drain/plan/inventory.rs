@@ -4,10 +4,13 @@
 //! deletion, or a read by name does not find it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
+use crate::drain::api::Options;
 use crate::drain::calls::{Context, RetryingCall};
 use crate::drain::protocol::{Answer, Call};
 use crate::k8s::{Mount, ObjectName, Pod, Uid, Volume};
+use crate::time::Uptime;
 
 #[derive(Default)]
 pub struct Inventory {
@@ -15,6 +18,8 @@ pub struct Inventory {
     listed: bool,
     /// Pods known to be gone, which a lagging cache must not bring back.
     gone: BTreeSet<Uid>,
+    /// Pods that have been terminating for too long to wait for.
+    overdue: BTreeSet<Uid>,
     /// Pods about which a list disagrees with what is known. Each is read by name.
     in_doubt: BTreeMap<Uid, (ObjectName, RetryingCall)>,
     claims: BTreeMap<ObjectName, Option<Volume>>,
@@ -146,6 +151,27 @@ impl Inventory {
         if let Some((call, answer)) = answered {
             self.learn(&call, answer);
         }
+    }
+
+    /// Applies `--skip-wait-for-delete-timeout`. Returns when the next pod will be overdue.
+    pub fn mark_overdue(&mut self, options: Option<&Options>, now: Uptime) -> Option<Uptime> {
+        let seconds = options.and_then(|it| it.skip_wait_for_delete_timeout);
+        let age = seconds.map(|seconds| Duration::from_secs(seconds.get().into()));
+        let times = age.iter().flat_map(|age| {
+            (self.pods.values()).filter_map(|pod| Some((pod.overdue_at(*age)?, &pod.uid)))
+        });
+        let (past, coming): (Vec<_>, Vec<_>) = times.partition(|(at, _)| *at <= now);
+        let overdue = past.into_iter().map(|(_, uid)| uid.clone()).collect();
+        if self.overdue != overdue {
+            self.overdue = overdue;
+            self.revision += 1;
+        }
+        coming.into_iter().map(|(at, _)| at).min()
+    }
+
+    /// The drain does not wait for it any longer, so it counts as staying.
+    pub fn is_overdue(&self, uid: &Uid) -> bool {
+        self.overdue.contains(uid)
     }
 
     /// `None` while the pods, or something about them, are unknown.

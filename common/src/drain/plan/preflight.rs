@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use super::groups::{Group, Plan};
 use super::inventory::Inventory;
+use crate::drain::api::Options;
 use crate::k8s::{Budget, Lifecycle, Pod, budget_overlap};
 use crate::keys::COVERED_TAINT;
 use crate::time::{Now, Span};
@@ -18,6 +19,7 @@ pub const AGENT_LABEL: (&str, &str) = ("app.kubernetes.io/name", "holdfast");
 /// What could be read before a drain.
 pub struct Preflight<'a> {
     pub inventory: &'a Inventory,
+    pub options: &'a Options,
     pub plan: &'a Plan,
     /// By namespace.
     pub budgets: &'a BTreeMap<String, Vec<Budget>>,
@@ -126,8 +128,10 @@ impl Preflight<'_> {
             let text = "the kubelet has stopped reporting, so no pod can finish terminating: \
                         bring it back, or shut the machine down and delete the Node";
             return Some(match self.leaving().next() {
-                Some(_) => Concern::Stop(text.into()),
-                None => Concern::Warning("the kubelet has stopped reporting".into()),
+                Some(_) if self.options.skip_wait_for_delete_timeout.is_none() => {
+                    Concern::Stop(text.into())
+                }
+                _ => Concern::Warning("the kubelet has stopped reporting".into()),
             });
         };
         let silence = self.lease.and_then(|lease| {
@@ -352,6 +356,7 @@ mod tests {
         inventory.replace(cluster.pods.into_iter().chain(cluster.agent).collect());
         let preflight = Preflight {
             inventory: &inventory,
+            options: &Options::default(),
             plan: &Plan::new(&inventory, &Options::default(), "ns"),
             budgets: &[("ns".into(), cluster.budgets)].into(),
             node: &cluster.node,
