@@ -14,9 +14,9 @@ use super::platform::Arch;
 
 pub struct Toolchain {
     target: String,
-    linker: OsString,
-    /// Tells cargo the linker. A user who sets it keeps their choice.
-    linker_variable: String,
+    /// The variable that tells cargo the linker, and its value. Not for this machine's own target:
+    /// there it applies to the macros too, so each of the two builds would compile them anew.
+    cross_linker: Option<(String, OsString)>,
 }
 
 impl Toolchain {
@@ -29,7 +29,8 @@ impl Toolchain {
             "Rust's standard library for {target} is missing: run `rustup target add {target}`"
         );
 
-        let (default, packages) = if arch.cpu() == env::consts::ARCH {
+        let is_native = arch.cpu() == env::consts::ARCH;
+        let (default, packages) = if is_native {
             ("cc".into(), "gcc and libc6-dev".into())
         } else {
             let gcc = format!("gcc-{}-linux-gnu", arch.cpu().replace('_', "-"));
@@ -62,8 +63,7 @@ impl Toolchain {
         })?;
         Ok(Self {
             target,
-            linker,
-            linker_variable,
+            cross_linker: (!is_native).then_some((linker_variable, linker)),
         })
     }
 
@@ -73,7 +73,7 @@ impl Toolchain {
         let status = cargo::command_with_output_in(&output)?
             .args(Profile::Release.cargo_args().split(' '))
             .env("CARGO_BUILD_TARGET", &self.target)
-            .env(&self.linker_variable, &self.linker)
+            .envs(self.cross_linker.clone())
             .status();
         ensure!(
             status.context("cannot run cargo")?.success(),
