@@ -14,6 +14,7 @@ pub(crate) mod watch;
 pub(crate) use self::connection::{Connection, Dialer};
 pub use self::connections::Connections;
 pub use self::credentials::{CredentialSource, Credentials};
+pub(crate) use self::name::node_name;
 pub use self::name::object_name;
 pub use self::operator::ClusterChoice;
 pub use self::reply::{Refusal, WatchEvents, describe, read_body, successful};

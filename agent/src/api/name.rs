@@ -14,3 +14,11 @@ pub fn object_name(text: &str) -> Result<String, String> {
         Err("a Kubernetes name has at most 253 lower-case letters, digits, dots and dashes".into())
     }
 }
+
+/// Also takes `node/NAME`, as `kubectl get --output name` prints it.
+pub(crate) fn node_name(text: &str) -> Result<String, String> {
+    match text.split_once('/') {
+        Some(("node" | "nodes" | "no", name)) => object_name(name),
+        _ => object_name(text),
+    }
+}

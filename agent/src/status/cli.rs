@@ -10,7 +10,7 @@ use holdfast_common::text::printable;
 use http::Uri;
 use http::uri::Authority;
 
-use crate::api::{ClusterChoice, object_name};
+use crate::api::{ClusterChoice, node_name};
 use crate::flags::Output;
 use crate::fleet::{Scope, Surveyor};
 use crate::plain_http::PlainHttp;
@@ -33,10 +33,6 @@ pub struct Args {
     address: Authority,
     #[command(flatten)]
     view: View,
-}
-
-fn node_name(text: &str) -> Result<String, String> {
-    object_name(text.strip_prefix("node/").unwrap_or(text))
 }
 
 /// Also takes the URL of the status page, as a browser shows it.
@@ -62,6 +58,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     run_in(args, &ClusterChoice::default()).await
 }
 
+/// As [`run`], with connection flags.
 pub(crate) async fn run_in(args: Args, cluster: &ClusterChoice) -> anyhow::Result<()> {
     let view = &args.view;
     if let Some(node) = args.node {

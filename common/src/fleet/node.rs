@@ -92,8 +92,6 @@ impl NodeReport {
 
 fn by_agent(heartbeat: &HeartbeatStatus) -> (Option<Protection>, String) {
     let is_late = heartbeat.ongoing_outage.is_some();
-    let is_overdue = (heartbeat.lease.as_ref())
-        .is_some_and(|it| it.age_seconds.0 > heartbeat.timing.renew_at_age_seconds.0 + 1.0);
     // The first release does not say `unprotected`, and calls it well while the kubelet renews.
     let last = (heartbeat.timeline.attempts.last()).map(|it| it.result);
     if last == Some(AttemptResult::Refused) && heartbeat.unprotected.is_none() && !is_late {
@@ -102,7 +100,9 @@ fn by_agent(heartbeat: &HeartbeatStatus) -> (Option<Protection>, String) {
     }
     let state = match heartbeat.not_renewing {
         Some(NotRenewing::Disabled) => Some(Protection::Off),
-        reason if is_late && (reason.is_some() || is_overdue) => Some(Protection::AtRisk),
+        reason if is_late && (reason.is_some() || heartbeat.is_overdue()) => {
+            Some(Protection::AtRisk)
+        }
         _ if is_late => Some(Protection::Covered),
         _ if heartbeat.unprotected.is_some() || heartbeat.lease.is_none() => {
             Some(Protection::Unprotected)
@@ -134,8 +134,7 @@ fn by_lease(lease: &NodeLease, now: Timestamp) -> (Option<Protection>, String) {
 }
 
 fn open_drain(node: &NodeView) -> Option<DrainStatus> {
-    let status = (node.status.as_deref()).and_then(DrainStatus::from_annotation);
-    match (status, &node.request) {
+    match (node.drain_status(), &node.request) {
         (status, Some(request)) if status.as_ref().is_none_or(|it| it.request != *request) => {
             Some(DrainStatus {
                 request: request.clone(),

@@ -46,6 +46,14 @@ pub struct HeartbeatStatus {
     pub timeline: Timeline,
 }
 
+impl HeartbeatStatus {
+    /// A renewal was due over a second ago, and none has landed.
+    pub(crate) fn is_overdue(&self) -> bool {
+        let due = self.timing.renew_at_age_seconds;
+        (self.lease.as_ref()).is_some_and(|lease| lease.age_seconds.0 > due.0 + 1.0)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum NotRenewing {

@@ -46,7 +46,6 @@ impl HeartbeatStatus {
             };
         };
         let (age, left) = (lease.age_seconds, lease.grace_left_seconds);
-        let is_overdue = age.0 > self.timing.renew_at_age_seconds.0 + 1.0;
         match (self.not_renewing, &self.ongoing_outage) {
             (Some(reason), _) => format!(
                 "Not renewing: {reason}. The Lease is {age} old, with {left} of grace left."
@@ -56,7 +55,7 @@ impl HeartbeatStatus {
                 kubelet has yet to post its status. Renewing cannot help with either."
                     .into()
             }
-            _ if is_overdue => format!(
+            _ if self.is_overdue() => format!(
                 "No renewal is getting through. The Lease is {age} old, with {left} of grace left."
             ),
             (None, Some(outage)) => format!(

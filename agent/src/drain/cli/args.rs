@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use holdfast_common::drain::{Options, Selector};
 use holdfast_common::time::Span;
 
-use crate::api::{ClusterChoice, object_name};
+use crate::api::{ClusterChoice, node_name};
 use crate::flags::{self, DryRun, Misuse, Output, refused_if_true};
 
 const NO_DELETION: &str = "Holdfast never bypasses a PodDisruptionBudget: change the budget, or delete the pod with kubectl";
@@ -80,14 +80,6 @@ pub(super) enum Mode {
     Cancel { wait: bool },
     Watch,
     DryRun { on_server: bool },
-}
-
-/// Also takes `node/NAME`, as `kubectl get --output name` prints it.
-fn node_name(text: &str) -> Result<String, String> {
-    match text.split_once('/') {
-        Some(("node" | "nodes" | "no", name)) => object_name(name),
-        _ => object_name(text),
-    }
 }
 
 /// An empty one, as from an unset variable, would match every node.

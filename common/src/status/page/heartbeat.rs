@@ -15,7 +15,7 @@ pub fn tone(heartbeat: &HeartbeatStatus) -> Tone {
         (_, Some(lease))
             if !is_late
                 && !heartbeat.ignored_renewal
-                && lease.age_seconds.0 <= heartbeat.timing.renew_at_age_seconds.0 + 1.0
+                && !heartbeat.is_overdue()
                 && lease.ahead_of_clock_seconds.0 < 1.0 =>
         {
             GOOD
