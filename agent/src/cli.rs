@@ -100,8 +100,7 @@ fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Command, clap::Err
 pub fn main() -> ExitCode {
     // A Windows console prints the codes that move the cursor, unless it is told to obey them.
     anstyle_query::windows::enable_ansi_colors();
-    let command = parse(env::args_os()).unwrap_or_else(|error| error.exit());
-    match execute(command) {
+    match run() {
         Ok(code) => code,
         // The reader has had enough, as in `holdfast status | head`.
         Err(error)
@@ -119,6 +118,18 @@ pub fn main() -> ExitCode {
             }
         }
     }
+}
+
+fn run() -> anyhow::Result<ExitCode> {
+    // The helper lives as long as the agent, and would keep the memory that parsing takes.
+    #[cfg(target_os = "linux")]
+    if env::args_os()
+        .skip(1)
+        .eq([crate::reconnect::HELPER_COMMAND])
+    {
+        return crate::reconnect::run_helper().map(|()| ExitCode::SUCCESS);
+    }
+    execute(parse(env::args_os()).unwrap_or_else(|error| error.exit()))
 }
 
 fn execute(command: Command) -> anyhow::Result<ExitCode> {

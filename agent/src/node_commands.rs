@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use crate::{doctor, reconnect, run, state_dir};
+use crate::{doctor, run, state_dir};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -13,9 +13,6 @@ pub(crate) enum Command {
     /// The work of the chart's init container
     #[command(hide = true)]
     StateDir(state_dir::Args),
-    /// Closes the kubelet's connections for `run`, which starts it
-    #[command(hide = true, name = reconnect::HELPER_COMMAND)]
-    ReconnectHelper,
 }
 
 impl Command {
@@ -25,7 +22,6 @@ impl Command {
             Self::Run(args) => run::run(args).await.map(succeed),
             Self::Doctor(place) => doctor::run(place).await,
             Self::StateDir(args) => state_dir::run(&args).map(succeed),
-            Self::ReconnectHelper => reconnect::run_helper().map(succeed),
         }
     }
 }
