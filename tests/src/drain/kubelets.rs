@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::storage::v1::CSINode;
 use kube::api::{DeleteParams, Patch, Preconditions};
 use kube::runtime::watcher::Event;
 use kube::{Api, Client, ResourceExt};
@@ -21,7 +22,19 @@ pub const STOP_SECONDS: &str = "lab.example/stop-seconds";
 /// On a pod: it runs, but never becomes ready.
 pub const UNREADY: &str = "lab.example/unready";
 
+/// Kubernetes 1.30 attaches an in-tree disk through CSI only if the kubelet lists its plugin.
+const MIGRATED_PLUGINS: &str = "kubernetes.io/aws-ebs,kubernetes.io/azure-disk,kubernetes.io/cinder,\
+                                kubernetes.io/gce-pd,kubernetes.io/vsphere-volume";
+
 pub async fn register(client: Client, name: &str) -> Result<()> {
+    let annotations = json!({ "storage.alpha.kubernetes.io/migrated-plugins": MIGRATED_PLUGINS });
+    let csi_node = serde_json::from_value(json!({
+        "metadata": { "name": name, "annotations": annotations },
+        "spec": { "drivers": [] },
+    }))?;
+    let csi_nodes = Api::<CSINode>::all(client.clone());
+    csi_nodes.create(&Default::default(), &csi_node).await?;
+
     let nodes = Api::<Node>::all(client);
     let node = serde_json::from_value(json!({
         "metadata": {
