@@ -24,7 +24,7 @@ pub fn of(binary: &Binary) -> Result<(&'static str, Vec<u8>)> {
         ("LICENSE", 0o644, LICENSE),
     ];
     Ok(match os {
-        Os::Linux | Os::MacOs => ("tar.gz", tar_gz(&entries)?),
+        Os::Linux | Os::Darwin => ("tar.gz", tar_gz(&entries)?),
         Os::Windows => ("zip", zip(&entries)?),
     })
 }

@@ -55,7 +55,7 @@ fn platform_of(bytes: &[u8]) -> Result<Platform> {
             );
             Os::Linux
         }
-        File::MachO64(_) => Os::MacOs,
+        File::MachO64(_) => Os::Darwin,
         File::Pe64(_) => Os::Windows,
         _ => bail!(UNKNOWN),
     };

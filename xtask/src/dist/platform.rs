@@ -5,7 +5,7 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Os {
     Linux,
-    MacOs,
+    Darwin,
     Windows,
 }
 
@@ -25,14 +25,14 @@ impl Os {
     pub fn name(self) -> &'static str {
         match self {
             Self::Linux => "linux",
-            Self::MacOs => "darwin",
+            Self::Darwin => "darwin",
             Self::Windows => "windows",
         }
     }
 
     pub fn binary_name(self) -> &'static str {
         match self {
-            Self::Linux | Self::MacOs => "holdfast",
+            Self::Linux | Self::Darwin => "holdfast",
             Self::Windows => "holdfast.exe",
         }
     }
@@ -60,8 +60,8 @@ impl Platform {
     pub const USUAL: [Self; 5] = [
         Self::new(Os::Linux, Arch::Amd64),
         Self::new(Os::Linux, Arch::Arm64),
-        Self::new(Os::MacOs, Arch::Amd64),
-        Self::new(Os::MacOs, Arch::Arm64),
+        Self::new(Os::Darwin, Arch::Amd64),
+        Self::new(Os::Darwin, Arch::Arm64),
         Self::new(Os::Windows, Arch::Amd64),
     ];
 
