@@ -15,9 +15,13 @@ use crate::retry::within;
 
 /// Each takes a connection, which the next request reuses.
 const AT_ONCE: usize = 64;
-/// A request that times out closes its connection. So the second round has mostly connections to
-/// servers that work.
-const ROUNDS: [Duration; 2] = [Duration::from_millis(1500), Duration::from_secs(3)];
+/// A request that times out closes its connection, so each round has fewer on a stalled server.
+/// The second can still meet one that the pool dialled and never used.
+const ROUNDS: [Duration; 3] = [
+    Duration::from_millis(1500),
+    Duration::from_millis(1500),
+    Duration::from_millis(2500),
+];
 /// Behind a firewall that drops packets, every request takes its whole time.
 const TIME_PER_THOUSAND: Duration = Duration::from_secs(6);
 
