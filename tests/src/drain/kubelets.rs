@@ -7,7 +7,7 @@ use anyhow::Result;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::storage::v1::CSINode;
-use kube::api::{DeleteParams, Patch, Preconditions};
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::runtime::watcher::Event;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
@@ -28,12 +28,15 @@ const MIGRATED_PLUGINS: &str = "kubernetes.io/aws-ebs,kubernetes.io/azure-disk,k
 
 pub async fn register(client: Client, name: &str) -> Result<()> {
     let annotations = json!({ "storage.alpha.kubernetes.io/migrated-plugins": MIGRATED_PLUGINS });
-    let csi_node = serde_json::from_value(json!({
+    let csi_node = Patch::Apply(json!({
+        "apiVersion": "storage.k8s.io/v1",
+        "kind": "CSINode",
         "metadata": { "name": name, "annotations": annotations },
         "spec": { "drivers": [] },
-    }))?;
+    }));
+    // Applied, since it outlives a Node that is deleted and registered again.
     let csi_nodes = Api::<CSINode>::all(client.clone());
-    csi_nodes.create(&Default::default(), &csi_node).await?;
+    (csi_nodes.patch(name, &PatchParams::apply("kubelet"), &csi_node)).await?;
 
     let nodes = Api::<Node>::all(client);
     let node = serde_json::from_value(json!({
