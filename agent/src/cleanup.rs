@@ -5,9 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::bail;
-use holdfast_common::drain::{
-    AGENT_LABEL, CORDON_ANNOTATION, LEASE_LABEL, LeaseId, NODE_ANNOTATIONS,
-};
+use holdfast_common::drain::{CORDON_ANNOTATION, LEASE_LABEL, LeaseId, NODE_ANNOTATIONS};
 use holdfast_common::heartbeat::RENEWAL_ANNOTATION;
 use holdfast_common::k8s::ApiError;
 use holdfast_common::text::printable;
@@ -22,7 +20,7 @@ use serde_json::{Value, json};
 
 use crate::api::ClusterChoice;
 use crate::flags::DryRun;
-use crate::objects::{Objects, Page, optional};
+use crate::objects::{Objects, Page, of_agents, optional};
 use crate::retry::while_busy;
 use crate::{cordon, taint};
 
@@ -33,17 +31,10 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const MAX_CONFLICTS: usize = 5;
 
 #[derive(Debug, clap::Args)]
+#[command(mut_arg("dry_run", DryRun::flag))]
 pub struct Args {
     /// Print what would be removed, and change nothing. With =server, the API server checks each change
-    #[arg(
-        long,
-        value_enum,
-        value_name = "MODE",
-        num_args = 0..=1,
-        require_equals = true,
-        default_value = "none",
-        default_missing_value = "client"
-    )]
+    #[arg(long, value_enum, default_value = "none")]
     dry_run: DryRun,
     #[command(flatten)]
     cluster: ClusterChoice,
@@ -76,9 +67,10 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 /// A running agent needs its annotations and Leases to keep its limits, and would write them again.
 async fn ensure_uninstalled(client: &Client) -> anyhow::Result<()> {
-    let (key, value) = AGENT_LABEL;
-    let ours = ListParams::default().labels(&format!("{key}={value}"));
-    match list(&Objects::<DaemonSet>::all(client), ours).await?.pop() {
+    match list(&Objects::<DaemonSet>::all(client), of_agents())
+        .await?
+        .pop()
+    {
         None => Ok(()),
         Some(found) => bail!(
             "Holdfast still runs in the namespace {}: uninstall it first",
@@ -121,10 +113,7 @@ impl Sweep {
     }
 
     async fn drain_leases(&mut self, namespace: Option<&str>) -> anyhow::Result<()> {
-        let scope = match namespace {
-            Some(namespace) => Objects::<Lease>::namespaced(&self.client, namespace),
-            None => Objects::all(&self.client),
-        };
+        let scope = Objects::<Lease>::new(&self.client, namespace);
         let params = DeleteParams {
             dry_run: self.dry_run == DryRun::Server,
             ..DeleteParams::default()

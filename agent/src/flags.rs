@@ -28,6 +28,16 @@ pub(crate) enum DryRun {
     Server,
 }
 
+impl DryRun {
+    /// The flag alone means `client`, so a mode must follow an `=`.
+    pub fn flag(arg: Arg) -> Arg {
+        arg.value_name("MODE")
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value("client")
+    }
+}
+
 /// What the user types to run this program.
 pub(crate) fn program() -> &'static str {
     let path = PathBuf::from(env::args_os().next().unwrap_or_default());

@@ -5,6 +5,7 @@
 use std::marker::PhantomData;
 
 use futures::stream::BoxStream;
+use holdfast_common::drain::AGENT_LABEL;
 use holdfast_common::k8s::ApiError;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Request, Response};
@@ -50,7 +51,8 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Send + 'static> 
         Self::new(client, Some(namespace))
     }
 
-    fn new(client: &Client, namespace: Option<&str>) -> Self {
+    /// In all namespaces, unless one is given.
+    pub fn new(client: &Client, namespace: Option<&str>) -> Self {
         Self {
             client: client.clone(),
             requests: request::Request::new(K::url_path(&(), namespace)),
@@ -146,6 +148,12 @@ impl Objects<Pod> {
         let reply = json::<IgnoredAny, _>(self.send(self.requests.evict(name, params)));
         reply.await.map(drop)
     }
+}
+
+/// Selects Holdfast's DaemonSet, or its pods.
+pub(crate) fn of_agents() -> ListParams {
+    let (key, value) = AGENT_LABEL;
+    ListParams::default().labels(&format!("{key}={value}"))
 }
 
 async fn read_page<K: DeserializeOwned, T>(

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use holdfast_common::drain::{AGENT_LABEL, NodeLease};
+use holdfast_common::drain::NodeLease;
 use holdfast_common::fleet::{Agent, NodeFacts, Survey};
 use holdfast_common::k8s::{ApiError, Selector};
 use holdfast_common::status::Readiness;
@@ -21,6 +21,7 @@ use super::placement::is_meant_for;
 use super::pods::AgentPod;
 use crate::api::ClusterChoice;
 use crate::drain::facts;
+use crate::objects::of_agents;
 
 /// For the first list, which is small.
 const FIRST_PATIENCE: Duration = Duration::from_secs(4);
@@ -200,11 +201,6 @@ impl Surveyor {
             node.agent = answer.map_or_else(|error| pod.without_status(error), Agent::Answered);
         }
     }
-}
-
-fn of_agents() -> ListParams {
-    let (key, value) = AGENT_LABEL;
-    ListParams::default().labels(&format!("{key}={value}"))
 }
 
 impl Scope {

@@ -12,6 +12,7 @@ const NO_DELETION: &str = "Holdfast never bypasses a PodDisruptionBudget: change
 
 #[derive(Debug, clap::Args)]
 #[command(arg = refused_if_true("disable-eviction", NO_DELETION))]
+#[command(mut_arg("dry_run", DryRun::flag))]
 pub struct Args {
     /// The nodes to drain. They take turns by `maxDrainingNodes`.
     #[arg(required_unless_present = "selector", value_name = "NODE", value_parser = node_name)]
@@ -21,15 +22,7 @@ pub struct Args {
     pub(super) selector: Option<Selector>,
     /// Print the waves and what would stop the drain, and change nothing. With =server, the API
     /// server also checks the request and each eviction.
-    #[arg(
-        long,
-        value_enum,
-        value_name = "MODE",
-        num_args = 0..=1,
-        require_equals = true,
-        default_value = "none",
-        default_missing_value = "client"
-    )]
+    #[arg(long, value_enum, default_value = "none")]
     dry_run: DryRun,
     /// Withdraw the request, and lift the cordon if Holdfast set it.
     #[arg(long)]

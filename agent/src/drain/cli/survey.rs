@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
 use holdfast_common::config::Auto;
-use holdfast_common::drain::{AGENT_LABEL, Answer, Budget, Call, Inventory, NodeHealth, NodeLease};
+use holdfast_common::drain::{Answer, Budget, Call, Inventory, NodeHealth, NodeLease};
 use holdfast_common::k8s::ApiError;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -16,7 +16,7 @@ use super::call::Caller;
 use crate::drain::cluster::Cluster;
 use crate::drain::facts;
 use crate::drain::scan::scan;
-use crate::objects::Objects;
+use crate::objects::{Objects, of_agents};
 
 const LOOKUPS_AT_ONCE: usize = 8;
 
@@ -80,12 +80,7 @@ impl ClusterSurvey {
         .await;
         let other_nodes = forbidden.allow("list the other nodes", nodes)?;
 
-        let (key, value) = AGENT_LABEL;
-        let agents = ListParams::default().labels(&format!("{key}={value}"));
-        let daemon_sets = match namespace {
-            Some(namespace) => Objects::<DaemonSet>::namespaced(client, namespace),
-            None => Objects::all(client),
-        };
+        let (daemon_sets, agents) = (Objects::<DaemonSet>::new(client, namespace), of_agents());
         let found = caller.call(|| daemon_sets.list_metadata(&agents)).await;
         let found = forbidden.allow("look for Holdfast's DaemonSet", found)?;
         Ok(Self {
